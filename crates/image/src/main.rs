@@ -10,7 +10,7 @@ use std::time::UNIX_EPOCH;
 
 use anyhow::Result;
 use clap::Parser;
-use hydra_builder::deploy::{Card, OldVault, Signing, write_counter};
+use hydra_builder::deploy::{Card, DataSigning, OldVault, Signing, write_counter};
 use hydra_builder::integrate::{Init, Integration};
 use hydra_files::terminal;
 
@@ -58,6 +58,15 @@ enum Command {
         signing: Signing,
         /// The update's version. A device accepts only a higher version than it runs [default: the
         /// seconds since 1970]
+        #[arg(long, value_name = "NUMBER")]
+        version: Option<u64>,
+    },
+    /// Sign new per-device bytes, which `hydra-verifier update --data` then sends to the devices
+    SignData {
+        #[command(flatten)]
+        signing: DataSigning,
+        /// The version of the bytes. A device refuses a lower version than it has kept [default:
+        /// the seconds since 1970]
         #[arg(long, value_name = "NUMBER")]
         version: Option<u64>,
     },
@@ -110,6 +119,12 @@ fn run(command: Command) -> Result<ExitCode> {
             let written = signing.run(version)?;
             terminal::out(format_args!("{}: signed", written.image.display()));
             if let Some(path) = written.update {
+                terminal::out(format_args!("{}: signed, as version {version}", path.display()));
+            }
+        }
+        Command::SignData { signing, version } => {
+            let version = version.unwrap_or(UNIX_EPOCH.elapsed()?.as_secs());
+            for path in signing.run(version)? {
                 terminal::out(format_args!("{}: signed, as version {version}", path.display()));
             }
         }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::{ArgGroup, Args};
-use hydra_builder::deploy::{Identity, Outcome, Provisioning, Rotation};
+use hydra_builder::deploy::{DataFiles, Identity, Outcome, Provisioning, Rotation};
 use hydra_files::{key, sheet, terminal};
 
 #[derive(Args)]
@@ -24,9 +24,8 @@ pub struct Provision {
     /// Derive keys from the 64 hex digits in this file [default: random keys]
     #[arg(long, value_name = "FILE")]
     fleet_secret: Option<PathBuf>,
-    /// The file with the per-device bytes of PART. {id} in FILE stands for the device's id
-    #[arg(long, value_name = "PART=FILE", value_parser = pair)]
-    data: Vec<(String, String)>,
+    #[command(flatten)]
+    data: DataFiles,
     /// Let existing devices take these settings and this release. Their keys stay
     #[arg(long)]
     update: bool,
@@ -80,10 +79,4 @@ impl Provision {
         let place = |line: u64| format!("{}: line {line}", path.display());
         rows.iter().map(|row| Ok((place(row.line), Identity::from_row(row)?))).collect()
     }
-}
-
-fn pair(text: &str) -> Result<(String, String), &'static str> {
-    let (part, file) =
-        text.split_once('=').ok_or("write PART=FILE, as in pump/trim=trim/{id}.bin")?;
-    Ok((part.trim().into(), file.into()))
 }

@@ -4,9 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
+use hydra_files::DataPackage;
 use hydra_protocol::{Report, Sealed, Service};
 use hydra_sim::example_offers;
 use hydra_tests::per_device;
+use hydra_tests::publisher::OWNER;
 
 use crate::rig::*;
 
@@ -141,4 +143,68 @@ fn a_trial_gets_the_watchers_load_time_and_attest_then_says_how_to_update_the_de
         rig.outcome(&command.replace("FILE", "device.toml").replace("FOLDER", "v1"));
     assert_eq!((code, &updated["boot_id"]), (0, &stale["boot_id"]), "{updated}");
     assert_eq!(rig.exit_code(attest), 0);
+}
+
+/// Writes a release with a `trim` to the folder `vVERSION`.
+fn publish(rig: &Rig, version: u64, conduct: Behaviour) -> Published {
+    let reference = with_trim(version, true).with_offers(example_offers(&[Service::Update]));
+    let release = Published::new(reference, &[], conduct, version);
+    release.write(&rig.path(format!("v{version}"))).unwrap();
+    release
+}
+
+/// Writes a package for each of `ids` to the folder `data`, with `trim` as its version too.
+fn sign(rig: &Rig, release: &Published, ids: &[&str], trim: u8, is_given: bool) {
+    std::fs::create_dir_all(rig.path("data")).unwrap();
+    for id in ids {
+        let data = OWNER.data(&release.reference, id, &[trim], trim.into());
+        let data = DataPackage { is_given: vec![is_given], ..data };
+        rig.save(&format!("data/{id}.data"), data.encode());
+    }
+}
+
+#[test]
+fn a_rollout_adds_a_part_and_an_update_changes_it_and_a_failed_trial_raises_no_alarm() {
+    let first = Published::example(0, Behaviour::Good);
+    let rig = Rig::booting(2, &first);
+    for (number, id) in [A, B].into_iter().enumerate() {
+        rig.sim.device(number).insert(first.card().for_device(id));
+    }
+    let _watcher = rig.watch_until_trusted(&[]);
+    let release = publish(&rig, 1, Behaviour::Good);
+    let start = "rollout start --release v1 --data data --group default --wait 0 --soak 0";
+    sign(&rig, &release, &[A], 1, true);
+    rig.refuses(start, &format!("{B}.data"));
+    sign(&rig, &release, &[B], 1, true);
+    rig.ok(start);
+    rig.ok("rollout status --wait");
+
+    let update = format!("update {A} --release v1 --data data --soak 0");
+    sign(&rig, &release, &[A], 2, true);
+    rig.refuses(start, "use `update --data`");
+    rig.assert_results(&update, 0, &["done"]);
+    assert_eq!(rig.recheck(A)["verdict"], "trusted");
+    sign(&rig, &release, &[A], 1, false);
+    rig.refuses(&update, "would take workload/trim back");
+
+    // The watcher sees the new bytes while they are on trial, and then the trial is cut short.
+    sign(&rig, &release, &[A], 3, true);
+    std::thread::scope(|scope| {
+        let boot = rig.show(A)["boot_count"].clone();
+        let line = update.replace("--soak 0", "--soak 1m");
+        let rig = &rig;
+        scope.spawn(move || rig.assert_results(&line, 4, &["rolled_back"]));
+        wait_until(|| rig.recheck(A)["boot_count"] != boot);
+        assert_eq!(rig.recheck(A)["verdict"], "trusted");
+        rig.sim.device(0).reboot();
+    });
+    assert_eq!(rig.recheck(A)["verdict"], "trusted");
+    assert!(!rig.events(A).contains(&"finding".into()));
+
+    // A later release inherits the bytes, and those from before the change no longer pass.
+    let next = publish(&rig, 2, Behaviour::Good);
+    rig.assert_results(&format!("update {A} {B} --release v2 --soak 0"), 0, &["done", "done"]);
+    let old = next.reference.personalised(&[("workload/trim".into(), vec![1])].into());
+    rig.sim.device(0).update(Release::shared(old.unwrap()));
+    assert_eq!(rig.recheck(A)["cause"], "replaced_data");
 }

@@ -48,7 +48,7 @@ fn fail_from_each_step(conduct: Behaviour, length: usize, hides_failed_writes: b
 fn a_single_error_fails_an_update_only_if_the_boot_loader_meets_it() {
     let [done, other] = fail_from_each_step(Behaviour::Good, 1, false);
     // The boot loader reads the state, notes the trial, and reads the image with its first sector twice.
-    let boot_loader = release(2, Behaviour::Good).package.image.len().div_ceil(512) + 4;
+    let boot_loader = release(2, Behaviour::Good).package.image.len().div_ceil(512) + 5;
     let most = boot_loader.div_ceil(short_or_long(5, 1));
     assert!(done > 20 && other <= most, "{done} done, {other} not");
 }
@@ -70,8 +70,8 @@ fn no_run_of_errors_makes_a_crashing_release_stay() {
 /// Returns a device whose card fails `length` operations once U-Boot has started the trial.
 fn failing_in_the_trial_boot(length: usize) -> Wire {
     let mut wire = Wire::with_card(&release(1, Behaviour::Good));
-    // The boot loader reads the state, reads and writes its note, and reads the image.
-    let boot_loader = release(2, Behaviour::Good).package.image.len().div_ceil(512) + 4;
+    // The boot loader reads the state, reads and writes its note, and reads the slot's record and image.
+    let boot_loader = release(2, Behaviour::Good).package.image.len().div_ceil(512) + 5;
     wire.hook = Box::new(move |device, _| {
         let card = device.card().unwrap();
         if card.failing.is_empty() && State::load(card).unwrap().unwrap().is(Phase::Pending) {

@@ -3,6 +3,7 @@
 mod card_errors;
 mod commands;
 mod damage;
+mod data;
 mod memory;
 mod power_cuts;
 mod rig;

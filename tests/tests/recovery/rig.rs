@@ -62,6 +62,7 @@ pub fn as_earlier_release(response: &mut Response) {
 pub fn update_to(release: &Published) -> Operation {
     Operation::Update(Update {
         package: release.package.clone().into(),
+        data: None,
         expected: release.reference.clone().into(),
         attempt: fastrand::u64(1..),
         soak: Duration::from_secs(3),

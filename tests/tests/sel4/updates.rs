@@ -9,12 +9,13 @@ use std::time::Duration;
 use hydra_block::SECTOR;
 use hydra_block::backup::Backup;
 use hydra_builder::Release;
-use hydra_builder::deploy::sign_manifest;
+use hydra_builder::deploy::ReleaseKey;
 use hydra_files::{Package, Reference};
-use hydra_protocol::{Command, Response, Sealed};
-use hydra_recovery::commands::Opcode;
+use hydra_protocol::{Command, CommandError, Response, Sealed};
+use hydra_recovery::commands::{BATCH, Opcode};
 use hydra_tests::publisher::noise;
 use hydra_tests::{COUNTING, Probe, Relay, UpdateRig, opcode_of};
+use hydra_verifier::Device;
 use hydra_verifier::recovery::{Effect, Operation, Progress, Timeouts, Update};
 use sha2::{Digest, Sha256};
 use zerocopy::IntoBytes;
@@ -44,7 +45,7 @@ fn update_to(folder: &Path, change: impl FnOnce(&mut Package)) -> Operation {
     let package = package.into();
     let expected = std::sync::Arc::new(reference).into();
     let attempt = fastrand::u64(1..);
-    Operation::Update(Update { package, expected, attempt, soak: Duration::ZERO })
+    Operation::Update(Update { package, data: None, expected, attempt, soak: Duration::ZERO })
 }
 
 const LONG_TIMEOUTS: Timeouts = Timeouts { silence: TIMEOUT, boot: TIMEOUT };
@@ -157,7 +158,8 @@ fn from_a_card_each_bad_release_is_refused_by_name_and_nothing_is_touched() {
     };
     let mut manifest = package.signed.manifest;
     manifest.board = *b"odroidc4\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0";
-    fs::write(next.join("release.sig"), sign_manifest(manifest, &key).unwrap().as_bytes()).unwrap();
+    let signed = ReleaseKey::load(&key).unwrap().sign_manifest(manifest).unwrap();
+    fs::write(next.join("release.sig"), signed.as_bytes()).unwrap();
     assert_ends(&update(&qemu, &next), "refused", "wrong board");
     update_rig.make_key("stranger").unwrap();
     for (key, version, why) in [("stranger", 2, "wrong signature"), ("owner", 1, "older version")] {
@@ -260,4 +262,25 @@ fn from_a_card_qemu10_imx_slowly_writes_its_sd_card_resets_and_finds_that_no_tri
     // There is no U-Boot for this model, so after the reset QEMU starts `v1` again.
     let qemu = update_rig.boot_directly(Setup { board: "imx8mp_evk", ..Setup::default() }).unwrap();
     assert_ends(&update(&qemu, &second), "rolled_back", "it never started");
+}
+
+#[test]
+#[ignore = "needs seL4 and U-Boot"]
+fn from_a_card_that_takes_longer_for_a_batch_than_the_verifier_waits_an_update_is_done() {
+    let update_rig = UpdateRig::with_device(&release(1)).unwrap();
+    let operation = update_to(&update_rig.publish(&release(2), 2).unwrap(), |_| ());
+    let qemu = update_rig.boot(Setup::default()).unwrap();
+    // The first batch takes 16 s, and a silence of 10 s would have the verifier start again.
+    qemu.monitor(&format!("block_set_io_throttle counter 0 0 {} 0 0 0", BATCH / 16)).unwrap();
+    let (relay, passed) = Relay::recording(qemu.address()).unwrap();
+    let device = Device { address: relay.address().into(), ..qemu.device().unwrap() };
+    let update =
+        std::thread::spawn(move || device.recover(&operation, Timeouts::default(), &mut drop));
+    // Wait for the response that completes the first batch.
+    let error_of = |bytes: Vec<u8>| Some(Sealed::<Response>::peek(&bytes)?.result.error);
+    let errors = std::iter::from_fn(|| passed.recv_timeout(TIMEOUT).ok()).filter_map(error_of);
+    assert!(errors.skip_while(|error| *error != CommandError::Unfinished as u8).any(|e| e == 0));
+    qemu.monitor("block_set_io_throttle counter 0 0 0 0 0 0").unwrap();
+    let outcome = update.join().unwrap().unwrap();
+    assert_eq!(outcome.effect, Effect::Done, "{outcome:?}");
 }

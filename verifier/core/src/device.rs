@@ -41,7 +41,7 @@ impl Device {
         let unknown = || FileError::new(path, "it has no `address`", "add one, or use --address");
         let keys = Keys::new(&key::load(&file.key)?);
         let mut reference = Reference::load(&file.reference)?;
-        let own = reference.read_per_device_bytes(&file.data, path)?;
+        let own = reference.read_per_device_bytes(&file.data, path, &Default::default())?;
         if !own.is_empty() {
             reference = reference.personalised(&own).expect("each part was read in its size");
         }

@@ -101,7 +101,8 @@ fn update(qemu: &Qemu, relay: Option<&Relay>, folder: &Path, name: &str) -> Resu
     let expected = std::sync::Arc::new(reference).into();
     let attempt = fastrand::u64(1..);
     let soak = Duration::from_secs(3);
-    let operation = Operation::Update(Update { package: package.into(), expected, attempt, soak });
+    let operation =
+        Operation::Update(Update { package: package.into(), data: None, expected, attempt, soak });
 
     let start = Instant::now();
     let mut transfer = None;

@@ -95,7 +95,7 @@ codes! {
         DiskFailed = 8, "its card could not be read or written";
         WrongSignature = 9, "wrong signature: the release is not signed with the key on its card";
         WrongBoard = 10, "wrong board: the release was built for another";
-        WrongLayout = 11, "wrong layout: the release wants the identity or per-device bytes elsewhere than its card loads them";
+        WrongLayout = 11, "wrong layout: the release has other per-device parts than the device, or wants the identity elsewhere";
         OlderVersion = 12, "older version: the release is not newer than the one that it runs";
         Truncated = 13, "truncated image: it is shorter than what was signed";
         Oversized = 14, "oversized image: it is longer than what was signed, or than a slot";
@@ -103,6 +103,12 @@ codes! {
         OnTrial = 16, "it is trying another release";
         NotOnTrial = 17, "it is not trying a release";
         NotHealthy = 18, "not every domain that must report its health has done so";
+        WrongDataSignature = 19, "wrong signature: the per-device bytes are not signed with the key on its card";
+        WrongDevice = 20, "wrong device: the per-device bytes are signed for another";
+        OlderData = 21, "older data: it has kept a later version of its per-device bytes";
+        NoRoom = 22, "no room: its card was made with less room for per-device bytes";
+        DamagedData = 23, "damaged data: the per-device bytes on its card are not what was signed; send them with --data";
+        Unfinished = 24, "its card is slow, and the same command must be sent again to go on";
     }
 }
 

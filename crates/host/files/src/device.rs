@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use hydra_identity::{ID_RULE, is_id};
 use hydra_protocol::Platform;
 use serde::{Deserialize, Serialize};
-use toml::Spanned;
+use toml_edit::{DocumentMut, Item, Value};
 
 use crate::typed::Address;
-use crate::{FileError, Reference, Visibility, key};
+use crate::{FileError, PerDeviceBytes, Reference, Visibility, key, part_files};
 
 const FIX: &str = "a device file sets version, platform, address, key and reference, \
     and `make image` writes one as build/<board>/device.toml";
@@ -46,6 +46,9 @@ struct Fields {
 }
 
 impl DeviceFile {
+    /// The name of the device file in a folder from `provision`.
+    pub const NAME: &str = "device.toml";
+
     /// Reads a device file. The paths in the result can be opened as they are.
     pub fn load(path: &Path) -> Result<Self, FileError> {
         let fields: Fields = crate::read_toml(path, FIX)?;
@@ -77,21 +80,50 @@ impl DeviceFile {
         Ok(Self { id, generation, platform, address, key, reference, data })
     }
 
-    /// Saves `reference` beside the device file's present one, and makes the file name it. The rest
-    /// of the file stays as it was typed.
-    pub fn point_at(path: &Path, reference: &Reference) -> Result<(), FileError> {
-        #[derive(Deserialize)]
-        struct Named {
-            reference: Spanned<String>,
+    /// Returns the device files that a path stands for: itself, a device's folder's own, or those of
+    /// all the devices in a folder from `provision`.
+    pub fn find(path: &Path) -> Result<Vec<PathBuf>, FileError> {
+        if !path.is_dir() {
+            return Ok(vec![path.into()]);
+        } else if path.join(Self::NAME).exists() {
+            return Ok(vec![path.join(Self::NAME)]);
         }
-        let Named { reference: old } = crate::read_toml(path, FIX)?;
-        let new = Path::new(old.get_ref().trim())
-            .with_file_name(format!("{}.bin", hex::encode(reference.release())));
-        reference.save(&path.with_file_name(&new))?;
-        let mut text = crate::read_text(path, FIX)?;
-        text.replace_range(old.span(), &toml::Value::from(new.display().to_string()).to_string());
+        let fix = "name a folder that `hydra-image provision` has written";
+        let unreadable = |error| FileError::new(path, format!("cannot read it: {error}"), fix);
+        let mut files = Vec::new();
+        for entry in path.read_dir().map_err(unreadable)? {
+            files.push(entry.map_err(unreadable)?.path().join(Self::NAME));
+        }
+        files.retain(|file| file.exists());
+        files.sort();
+        let problem = format!("neither it nor a folder in it has a {}", Self::NAME);
+        if files.is_empty() { Err(FileError::new(path, problem, fix)) } else { Ok(files) }
+    }
+
+    /// Makes a device file name another reference and other per-device bytes, and saves those
+    /// beside the present ones. The rest of the file stays as it was typed.
+    pub fn point_at(
+        path: &Path,
+        reference: Option<&Reference>,
+        data: Option<(&Reference, &PerDeviceBytes)>,
+    ) -> Result<(), FileError> {
+        let text = crate::read_text(path, FIX)?;
+        let unreadable = || FileError::new(path, "it has changed meanwhile", FIX);
+        let mut document: DocumentMut = text.parse().map_err(|_| unreadable())?;
+        if let Some(reference) = reference {
+            let old = document.get("reference").and_then(Item::as_str).ok_or_else(unreadable)?;
+            let new = Path::new(old.trim())
+                .with_file_name(format!("{}.bin", hex::encode(reference.release())));
+            reference.save(&path.with_file_name(&new))?;
+            set_path(&mut document["reference"], &new);
+        }
+        if let Some((reference, own)) = data {
+            reference.write_per_device_bytes(own, &path.with_file_name(""))?;
+            let table = document["data"].or_insert(toml_edit::table());
+            part_files(own).iter().for_each(|(part, file)| set_path(&mut table[part], file));
+        }
         let target = path.canonicalize().unwrap_or(path.into());
-        crate::replace(&target, text.as_bytes(), Visibility::Public)
+        crate::replace(&target, document.to_string().as_bytes(), Visibility::Public)
     }
 
     /// Writes a device file, with its paths as given.
@@ -110,4 +142,13 @@ impl DeviceFile {
         let text = toml::to_string(&fields).expect("strings and a number are valid TOML");
         crate::replace(path, text.as_bytes(), Visibility::Public)
     }
+}
+
+/// Gives a setting a new value, and keeps any comment after it.
+fn set_path(setting: &mut Item, path: &Path) {
+    let mut value = Value::from(path.display().to_string());
+    if let Some(old) = setting.as_value() {
+        *value.decor_mut() = old.decor().clone();
+    }
+    *setting = value.into();
 }

@@ -24,6 +24,10 @@ pub struct Offers {
     /// set of awaited reports stands for the name with that index.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub health_reports: Vec<String>,
+    /// The room in bytes that a card made from this release has in each slot, for per-device bytes
+    /// that come over the network. It is zero if the release does not know of that room.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub data_room: u32,
 }
 
 /// Some memory that an erase wipes.
@@ -32,6 +36,10 @@ pub struct Erasable {
     /// The name has the form `pd/name`.
     pub name: String,
     pub size: u64,
+}
+
+fn is_zero(number: &u32) -> bool {
+    *number == 0
 }
 
 impl Offers {

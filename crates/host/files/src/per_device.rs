@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use hydra_protocol::PAGE;
 use sha2::{Digest, Sha256};
 
-use crate::{FileError, PerDeviceRange, Reference};
+use crate::{FileError, PerDeviceRange, Reference, Visibility};
 
 /// One device's bytes for each per-device range, by the range's name.
 pub type PerDeviceBytes = BTreeMap<String, Vec<u8>>;
@@ -23,24 +23,65 @@ impl PerDeviceDigests {
     pub const NONE: Self = Self(Vec::new());
 }
 
+/// Returns each range's file, which is named after its bytes so that a change overwrites none.
+pub fn part_files(own: &PerDeviceBytes) -> BTreeMap<String, PathBuf> {
+    let name = |bytes| format!("part-{}.bin", hex::encode(&Sha256::digest(bytes)[..8]));
+    own.iter().map(|(part, bytes)| (part.clone(), name(bytes).into())).collect()
+}
+
 impl Reference {
     /// Returns every per-device range, in order of region and address.
     pub fn parts(&self) -> impl Iterator<Item = &PerDeviceRange> + Clone {
         self.regions().iter().flat_map(|region| &region.per_device)
     }
 
-    /// Reads a device's bytes from the files that `device_file` names.
+    /// Returns the ranges that the boot loader fills, in the order in which it expects their bytes.
+    pub fn placed_parts(&self) -> impl Iterator<Item = &PerDeviceRange> + Clone {
+        self.parts().filter(|part| part.placed)
+    }
+
+    /// Cuts the bytes that the boot loader is given into their ranges, as far as they reach.
+    pub fn split_placed(&self, mut bytes: &[u8]) -> PerDeviceBytes {
+        let mut take = |part: &PerDeviceRange| {
+            Some((part.name.clone(), bytes.split_off(..part.size())?.to_vec()))
+        };
+        self.placed_parts().map_while(&mut take).collect()
+    }
+
+    /// Writes a device's bytes into its folder: the [`part_files`], and the file for its card.
+    /// Returns whether the latter has changed.
+    pub fn write_per_device_bytes(
+        &self,
+        own: &PerDeviceBytes,
+        folder: &Path,
+    ) -> Result<bool, FileError> {
+        for (part, file) in part_files(own) {
+            crate::replace(&folder.join(file), &own[&part], Visibility::Public)?;
+        }
+        let Some((name, _)) = self.placed_file() else { return Ok(false) };
+        let path = folder.join(name);
+        let bytes = Vec::from_iter(self.placed_parts().flat_map(|part| &own[&part.name]).copied());
+        let has_changed = std::fs::read(&path).ok().is_none_or(|old| old != bytes);
+        crate::replace(&path, &bytes, Visibility::Public).map(|()| has_changed)
+    }
+
+    /// Reads a device's bytes from the files that `device_file` names, except those that are `known`.
     pub fn read_per_device_bytes(
         &self,
         files: &BTreeMap<String, PathBuf>,
         device_file: &Path,
+        known: &PerDeviceBytes,
     ) -> Result<PerDeviceBytes, FileError> {
         let read = |part: &PerDeviceRange| {
             let name = &part.name;
+            if let Some(bytes) = known.get(name) {
+                return Ok((name.clone(), bytes.clone()));
+            }
             let problem = format!(
                 "its release has the per-device bytes {name}, and it names no file for them"
             );
-            let fix = "provision it again with --update and --data";
+            let fix =
+                "provision it again with --update and --data, or send them with `update --data`";
             let path = files.get(name).ok_or_else(|| FileError::new(device_file, problem, fix))?;
             Ok((name.clone(), part.read(path)?))
         };
@@ -115,7 +156,7 @@ impl Reference {
     /// The name is derived from the ranges' names and sizes, so that no release can load a file
     /// that was laid out for another.
     pub fn placed_file(&self) -> Option<(String, usize)> {
-        let placed = self.parts().filter(|part| part.placed);
+        let placed = self.placed_parts();
         let layout: String =
             placed.clone().map(|part| format!("{} {}\n", part.name, part.size())).collect();
         let name = format!("data-{}.bin", hex::encode(&Sha256::digest(layout)[..4]));

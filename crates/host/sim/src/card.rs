@@ -12,16 +12,20 @@ use clap::ValueEnum;
 use hydra_block::backup::Backup;
 use hydra_block::{BlockDevice, DiskError, SECTOR, Sector};
 use hydra_files::{Package, Reference};
+use hydra_recovery::DataArea;
 use hydra_recovery::card::{
     self, ANCHOR, AREA, Anchor, FALLBACK_MARK, FALLBACK_NOTE, Phase, Record, SLOT_BYTES, SLOTS,
     STATES, State, TRIED,
 };
 use hydra_recovery::signed::{HEADER, Manifest, Number};
 use sha2::{Digest, Sha256};
-use zerocopy::IntoBytes;
+use zerocopy::{FromZeros, IntoBytes};
 
 /// The name and the version of a card's file.
 const FILE_HEADER: &[u8] = b"HYDRASIM\0\0\0\x01";
+
+/// The room for per-device bytes in each slot of a simulated card.
+pub const DATA_ROOM: u32 = 1 << 20;
 
 /// How a simulated release behaves once it is booted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -52,13 +56,19 @@ pub fn image(
     let manifest = Manifest {
         header: HEADER,
         board: [0; _],
-        layout: [0; _],
+        layout: layout(reference),
         release: reference.release(),
         version: version.into(),
         size: (image.len() as u64).into(),
         digest: Sha256::digest(&image).into(),
     };
     (image, manifest)
+}
+
+/// Returns the layout digest of a simulated release, which is zeros if it has no per-device bytes.
+pub fn layout(reference: &Reference) -> [u8; 16] {
+    let digest = reference.placed_file().map(|(name, _)| Sha256::digest(name));
+    std::array::from_fn(|index| digest.map_or(0, |digest| digest[index]))
 }
 
 /// A simulated SD card. Clones share its sectors until they are written.
@@ -85,7 +95,13 @@ impl Card {
         let manifest = &signed.manifest;
         let mut image = image.clone();
         image.resize(image.len().next_multiple_of(SECTOR), 0);
-        let anchor = Anchor { key, board: manifest.board, layout: manifest.layout };
+        let anchor = Anchor {
+            key,
+            board: manifest.board,
+            layout: manifest.layout,
+            data_room: DATA_ROOM.into(),
+            ..Anchor::new_zeroed()
+        };
         let records = STATES.map(|at| (at, State::new(manifest).encode())).into_iter().chain([
             (ANCHOR, anchor.encode()),
             (Backup::WITH_SLOTS.sectors().start, Backup::mark()),
@@ -94,6 +110,19 @@ impl Card {
         let all = slots.into_iter().flatten().chain(records);
         let sectors = all.map(|(number, sector)| (number, sector.into())).collect();
         Self { sectors, ..Self::default() }
+    }
+
+    /// Makes this the card of the device with this id, which then takes per-device bytes.
+    pub fn for_device(mut self, id: &str) -> Self {
+        let anchor = self.anchor().expect("the card is new");
+        let device = hydra_identity::id_field(id).expect("the id is valid");
+        self.sectors.insert(ANCHOR, Anchor { device, ..anchor }.encode().into());
+        self
+    }
+
+    /// Returns what a real card's boot script has built in. This counts as no operation.
+    fn anchor(&self) -> Option<Anchor> {
+        Anchor::decode(self.sectors.get(&ANCHOR)?)
     }
 
     /// Encodes the card as [`FILE_HEADER`], and then each written sector after its number.
@@ -180,7 +209,21 @@ impl Card {
             *Behaviour::value_variants().iter().find(|behaviour| **behaviour as u8 == *code)?;
         let (file_length, rest) = rest.split_first_chunk()?;
         let file = rest.get(..u64::from_le_bytes(*file_length) as usize)?;
-        Some((Reference::decode(file, "slot".as_ref()).ok()?, behaviour))
+        let reference = Reference::decode(file, "slot".as_ref()).ok()?;
+        Some((self.place_data(first, reference)?, behaviour))
+    }
+
+    /// Puts a slot's per-device bytes in place. The reference's own stand in for the card's file.
+    fn place_data(&mut self, first: u64, reference: Reference) -> Option<Reference> {
+        let room = self.anchor()?.data_room.get();
+        let area = DataArea::new(first, room);
+        if room == 0 || area.manifest(self).ok()?.is_none() {
+            return Some(reference);
+        }
+        let size = reference.placed_file().map_or(0, |(_, size)| size);
+        let mut sectors = vec![[0; SECTOR]; size.div_ceil(SECTOR)];
+        self.read_run(area.record + 1, &mut sectors).ok()?;
+        reference.personalised(&reference.split_placed(sectors.as_flattened()))
     }
 
     /// Counts an operation, and returns whether it is one that fails.

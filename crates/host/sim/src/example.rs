@@ -57,6 +57,7 @@ pub fn example_offers(services: &[Service]) -> Offers {
         trial_s: only_for(Service::Update, 300),
         ticket_s: only_for(Service::Watchdog, 3600),
         health_reports: Vec::new(),
+        data_room: only_for(Service::Update, crate::card::DATA_ROOM),
     }
 }
 

@@ -7,11 +7,12 @@ use anyhow::{Context, Result, ensure};
 use aws_lc_rs::rand::SystemRandom;
 use aws_lc_rs::rsa::{KeyPair, KeySize};
 use aws_lc_rs::signature::{KeyPair as _, RSA_PKCS1_SHA256};
-use hydra_files::{Package, Reference, Visibility};
-use hydra_recovery::signed::{Manifest, Signed};
+use hydra_files::{DataPackage, Package, Reference, Visibility};
+use hydra_recovery::signed::{DATA_HEADER, DataManifest, Manifest, Number, Signed, SignedData};
+use sha2::{Digest, Sha256};
 use zerocopy::IntoBytes;
 
-use crate::card::{Behaviour, Card, image};
+use crate::card::{Behaviour, Card, image, layout};
 
 /// The holder of a release key, which lives only in memory.
 pub struct Publisher(KeyPair);
@@ -24,10 +25,29 @@ impl Publisher {
 
     /// Signs a manifest without checking it, so that tests can sign bad ones.
     pub fn sign(&self, manifest: Manifest) -> Signed {
+        Signed { manifest, signature: self.signature(manifest.as_bytes()) }
+    }
+
+    /// Signs per-device bytes for the device with this id, as `hydra-image sign-data` does.
+    pub fn data(&self, reference: &Reference, id: &str, bytes: &[u8], version: u64) -> DataPackage {
+        let manifest = DataManifest {
+            header: DATA_HEADER,
+            device: hydra_identity::id_field(id).expect("the id is valid"),
+            layout: layout(reference),
+            bare_layout: [0; _],
+            version: version.into(),
+            size: (bytes.len() as u32).into(),
+            digest: Sha256::digest(bytes).into(),
+        };
+        let signed = SignedData { manifest, signature: self.signature(manifest.as_bytes()) };
+        let is_given = vec![true; reference.placed_parts().count()];
+        DataPackage { signed, bytes: bytes.into(), is_given }
+    }
+
+    fn signature(&self, message: &[u8]) -> Number {
         let mut signature = [0; _];
-        let random = SystemRandom::new();
-        let signed = self.0.sign(&RSA_PKCS1_SHA256, &random, manifest.as_bytes(), &mut signature);
-        signed.map(|()| Signed { manifest, signature }).expect("the key has 2,048 bits")
+        let signed = self.0.sign(&RSA_PKCS1_SHA256, &SystemRandom::new(), message, &mut signature);
+        signed.map(|()| signature).expect("the key has 2,048 bits")
     }
 
     /// Makes a release's [`image`], and signs it.

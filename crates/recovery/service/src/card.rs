@@ -7,11 +7,11 @@ use core::ops::Range;
 
 use hydra_block::layout::{COUNTER_AREA, FILES_PARTITION, MIB, SLOTS_PARTITION};
 use hydra_block::{BlockDevice, DiskError, SECTOR, Sector};
-use hydra_protocol::{CrashRecord, ReleaseId};
+use hydra_protocol::{CommandError, CrashRecord, ReleaseId};
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, TryFromBytes};
 
-use crate::signed::{Manifest, Number};
+use crate::signed::{DATA_HEADER, DataManifest, Manifest, Number};
 
 /// The first of the boot counter's two sectors. U-Boot lies before it.
 pub const COUNTER: u64 = COUNTER_AREA.start;
@@ -65,8 +65,15 @@ hydra_layout::layouts! {
         pub key: Number,
         /// The board that a release's [`Manifest`] must name.
         pub board: [u8; 32],
-        /// The layout digest that a release's [`Manifest`] must have.
+        /// The layout digest of a release that takes its per-device bytes from the card's file.
         pub layout: [u8; 16],
+        /// The room for per-device bytes in each slot, which is a whole number of sectors. It is
+        /// zero on a card whose boot script does not look there, and so are the fields below.
+        pub data_room: U32,
+        /// The layout digest of a release for this card that has no per-device bytes.
+        pub bare_layout: [u8; 16],
+        /// The id of the card's device, padded with zeros.
+        pub device: [u8; 64],
     }
 
     /// The contents of the slots, and the progress of any update.
@@ -92,6 +99,10 @@ hydra_layout::layouts! {
         pub failed: FailedTrial,
         /// The release that should be active, if its slot was damaged and has not been replaced.
         pub damaged: DamagedRelease,
+        /// The highest version of per-device bytes that has been kept. Older ones are refused.
+        pub data_version: U64,
+        /// What `data_version` becomes if the inactive slot passes its trial.
+        pub next_data_version: U64,
     }
 
     /// The details of a failed trial. Naming its domains takes the reference of its release.
@@ -188,12 +199,23 @@ impl Record for Anchor {
     const HEADER: [u8; HEADER] = *b"HYDRAANC\0\0\0\x01";
 }
 
+impl Record for DataManifest {
+    const HEADER: [u8; HEADER] = DATA_HEADER;
+}
+
 impl Record for State {
     const HEADER: [u8; HEADER] = *b"HYDRASLT\0\0\0\x01";
 }
 
 fn is_whole(sector: &Sector) -> bool {
     sector[CRC..] == crc32fast::hash(&sector[..CRC]).to_be_bytes()
+}
+
+impl Anchor {
+    pub(crate) fn load(card: &mut impl BlockDevice) -> Result<Self, CommandError> {
+        let sector = card.read(ANCHOR).or(Err(CommandError::DiskFailed))?;
+        Self::decode(&sector).ok_or(CommandError::NoCard)
+    }
 }
 
 impl Slot {

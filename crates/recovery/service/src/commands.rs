@@ -9,7 +9,7 @@ use zerocopy::TryFromBytes;
 use zerocopy::little_endian::{U32, U64, U128};
 
 use crate::card::{DamagedRelease, FailedTrial};
-use crate::signed::Signed;
+use crate::signed::{DataManifest, Signed};
 
 /// The most bytes that one command writes to memory or to the card. This bounds attest's wait.
 pub const BATCH: usize = 256 << 10;
@@ -52,6 +52,10 @@ pub enum Opcode {
     /// Read back the piece of the active slot at this `U32` offset, which is zero or
     /// [`Status::checked`]. After the last piece, read back the state too.
     Check = 13,
+    /// Return the [`DataStatus`], and change nothing.
+    DescribeData = 14,
+    /// Write the next batch of per-device bytes, which is staged and starts at this `U32` offset.
+    WriteData = 15,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes)]
@@ -83,7 +87,9 @@ impl Opcode {
     /// Returns how the sequencer treats commands with this opcode.
     pub fn class(self) -> CommandClass {
         match self {
-            Self::Status | Self::Feed | Self::Survey => CommandClass::Replayable,
+            Self::Status | Self::Feed | Self::Survey | Self::DescribeData => {
+                CommandClass::Replayable
+            }
             Self::Stage => CommandClass::Staging,
             _ => CommandClass::StateChanging,
         }
@@ -153,6 +159,16 @@ hydra_layout::layouts! {
         pub length: U64,
         /// A number of the verifier's choice, by which it later recognises its own failed trial.
         pub attempt: U64,
+        /// One if new per-device bytes come with the release. Their signed manifest is staged.
+        pub has_data: u8,
+    }
+
+    /// Describes the per-device bytes in the slot that the device has booted.
+    pub struct DataStatus {
+        /// The most bytes that a slot can take. It is zero if the card has no room for any.
+        pub room: U32,
+        /// The slot's manifest, or zeros if the slot has none.
+        pub held: DataManifest,
     }
 
     /// The arguments that write the next batch of the image.

@@ -7,15 +7,20 @@
 //! | Module | Job |
 //! |---|---|
 //! | [`commands`] | the opcodes, with their arguments and results |
-//! | [`signed`] | a release's manifest, and the check of its signature |
+//! | [`signed`] | the manifests of a release and of per-device bytes, and their signatures |
 //! | [`card`] | the two slots on the card, and the state that U-Boot chooses by |
 //! | `slots` | which slot this boot came from, and how a trial starts and ends |
-//! | `memory`, `update` | healing and erasing; writing and checking a release |
+//! | `memory` | healing and erasing |
+//! | `admission` | which updates a card takes |
+//! | `update`, `data`, `contents` | writing and checking a slot's image and per-device bytes |
 //! | [`Recovery`] | dispatches commands in sequence, and keeps the deadlines |
 #![no_std]
 
+mod admission;
 pub mod card;
 pub mod commands;
+mod contents;
+mod data;
 mod machine;
 mod memory;
 mod retry;
@@ -24,5 +29,6 @@ pub mod signed;
 mod slots;
 mod update;
 
+pub use data::DataArea;
 pub use machine::{Machine, Page};
 pub use service::{Buffers, Recovery};

@@ -2,6 +2,9 @@
 
 use hydra_block::{BlockDevice, DiskError, Sector};
 
+use crate::contents::TimedCard;
+use crate::machine::Machine;
+
 /// A card's error is often a single bad transfer. More tries would only keep attest waiting.
 const TRIES: usize = 3;
 
@@ -27,5 +30,11 @@ impl<D: BlockDevice> BlockDevice for Retrying<'_, D> {
 
     fn write_run(&mut self, first: u64, sectors: &[Sector]) -> Result<(), DiskError> {
         retry(|| self.0.write_run(first, sectors))
+    }
+}
+
+impl<M: Machine> TimedCard for Retrying<'_, M> {
+    fn now_ns(&self) -> u64 {
+        self.0.now_ns()
     }
 }

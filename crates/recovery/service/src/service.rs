@@ -9,11 +9,12 @@ use zerocopy::{FromBytes, FromZeros, TryFromBytes};
 
 use crate::card::{Failure, State};
 use crate::commands::{CardStatus, Chunk, Opcode, STAGE, Status, erasure_proof, unpack};
+use crate::contents::Batch;
 use crate::machine::Machine;
 use crate::memory;
 use crate::retry::Retrying;
 use crate::slots::Slots;
-use crate::update::{Batch, Updater};
+use crate::update::Updater;
 
 const SECOND_NS: u64 = 1_000_000_000;
 
@@ -172,7 +173,14 @@ impl<S: Borrow<Settings>> Recovery<S> {
                 self.ticket_ends_ns =
                     self.ticket_ends_ns.max(command.timestamp_ns.get() + lasts_ns);
             }
-            Opcode::Begin => updater?.begin(&mut Retrying(machine), &unpack(payload))?,
+            Opcode::Begin => updater?.begin(&mut Retrying(machine), &unpack(payload), staged)?,
+            Opcode::DescribeData => {
+                return Ok(CommandResult::with(&updater?.describe_data(&mut Retrying(machine))?));
+            }
+            Opcode::WriteData => {
+                let offset = unpack::<U32, _>(payload).get() as usize;
+                updater?.write_data(&mut Retrying(machine), offset, staged)?;
+            }
             Opcode::Survey => {
                 let first = unpack::<U32, _>(payload).get() as usize;
                 return Ok(CommandResult::with(&updater?.survey(

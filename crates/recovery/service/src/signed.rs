@@ -1,4 +1,5 @@
-//! A release's signed manifest, which `hydra-image sign` writes. See `docs/reference/formats.md`.
+//! The signed manifests of a release and of one device's per-device bytes, which `hydra-image`
+//! writes. See `docs/reference/formats.md`.
 //!
 //! The key is the one that U-Boot's verified boot uses: RSA-2048, with PKCS #1 v1.5 and SHA-256.
 //! The `rsa` crate needs a heap, so this file does the one exponentiation and comparison itself.
@@ -9,13 +10,16 @@ use hydra_mac::Sha256;
 use hydra_protocol::ReleaseId;
 use sha2::Digest;
 use zerocopy::IntoBytes;
-use zerocopy::little_endian::U64;
+use zerocopy::little_endian::{U32, U64};
 
 /// A public key's modulus, or a signature, with its highest byte first.
 pub type Number = [u8; 256];
 
 /// The first bytes of a [`Manifest`]: its name, and the version of its format.
 pub const HEADER: [u8; 12] = *b"HYDRAUPD\0\0\0\x01";
+
+/// The first bytes of a [`DataManifest`]. They keep its signature from passing for a release's.
+pub const DATA_HEADER: [u8; 12] = *b"HYDRADAT\0\0\0\x01";
 
 /// The only public exponent that is accepted, which is also OpenSSL's default.
 const EXPONENT: Exponent = Exponent::from_u32(65_537);
@@ -45,6 +49,37 @@ hydra_layout::layouts! {
         pub size: U64,
         /// The SHA-256 of `release.itb`.
         pub digest: [u8; 32],
+    }
+
+    /// The start of a file that `hydra-image sign-data` writes.
+    pub struct SignedData {
+        pub manifest: DataManifest,
+        pub signature: Number,
+    }
+
+    /// Describes the per-device bytes that the boot loader puts in place on one device.
+    #[derive(PartialEq, Eq)]
+    pub struct DataManifest {
+        pub header: [u8; 12],
+        /// The device's id, padded with zeros.
+        pub device: [u8; 64],
+        /// The [`Manifest::layout`] of the releases that the bytes suit.
+        pub layout: [u8; 16],
+        /// What that digest would be without any per-device bytes. It must suit the card.
+        pub bare_layout: [u8; 16],
+        /// A device refuses a lower version than one that it has kept.
+        pub version: U64,
+        pub size: U32,
+        /// The SHA-256 of the bytes.
+        pub digest: [u8; 32],
+    }
+}
+
+impl SignedData {
+    /// Returns whether the manifest has this format, and is signed by the key with this modulus.
+    pub fn is_signed_by(&self, modulus: &Number) -> bool {
+        self.manifest.header == DATA_HEADER
+            && verify(modulus, self.manifest.as_bytes(), &self.signature)
     }
 }
 

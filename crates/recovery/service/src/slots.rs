@@ -7,8 +7,8 @@ use hydra_supervisor::Condition;
 use zerocopy::FromZeros;
 
 use crate::card::{
-    ANCHOR, Anchor, DamagedRelease, FALLBACK_MARK, FALLBACK_NOTE, FailedTrial, Failure, Phase,
-    REVISION, Record, SLOT_SECTORS, Slot, State,
+    Anchor, DamagedRelease, FALLBACK_MARK, FALLBACK_NOTE, FailedTrial, Failure, Phase, REVISION,
+    SLOT_SECTORS, Slot, State,
 };
 
 /// The slots of the card that this boot came from.
@@ -26,8 +26,9 @@ impl Slots {
     /// reported, even on a card that accepts no writes.
     pub fn open(running: ReleaseId, card: &mut impl BlockDevice) -> Result<Self, CommandError> {
         let Ok(Some(state)) = State::load(card) else {
-            let anchor = card.read(ANCHOR).ok().and_then(|sector| Anchor::decode(&sector));
-            return Err(anchor.map_or(CommandError::NoCard, |_| CommandError::DiskFailed));
+            return Err(
+                Anchor::load(card).map_or(CommandError::NoCard, |_| CommandError::DiskFailed)
+            );
         };
         let note = card.read(FALLBACK_NOTE);
         let has_note = note.is_ok_and(|sector| sector.starts_with(&FALLBACK_MARK.to_le_bytes()));
@@ -37,7 +38,11 @@ impl Slots {
             return Err(if note.is_ok() { CommandError::NoCard } else { CommandError::DiskFailed });
         }
 
-        let mut slots = Self { state, is_trial: is_inactive && !state.is(Phase::Settled) };
+        // A change of per-device bytes puts one release in both slots. U-Boot tries no slot twice, so
+        // a boot that then finds the trial started has come from the active slot.
+        let has_fallen_back = is_active && state.is(Phase::OnTrial);
+        let is_trial = is_inactive && !state.is(Phase::Settled) && !has_fallen_back;
+        let mut slots = Self { state, is_trial };
         if slots.is_trial {
             let _ = slots.save(card, State { phase: Phase::OnTrial as u8, ..state });
         } else if state.is(Phase::Pending) {
@@ -99,6 +104,7 @@ impl Slots {
             received: 0.into(),
             revision: REVISION,
             damaged: DamagedRelease::new_zeroed(),
+            data_version: self.state.next_data_version,
             ..self.state
         };
         self.save(card, confirmed)?;

@@ -3,94 +3,71 @@
 //! Nothing here writes the active slot. The inactive slot is booted only after all of it has been
 //! read back and has matched the signed digest.
 
-use hydra_block::{BlockDevice, DiskError, SECTOR};
-use hydra_mac::Sha256;
+use hydra_block::BlockDevice;
 use hydra_protocol::CommandError;
 use miniz_oxide::inflate::decompress_slice_iter_to_slice;
-use sha2::Digest;
-use zerocopy::FromZeros;
+use zerocopy::{FromBytes, FromZeros};
 
-use crate::card::{ANCHOR, Anchor, FailedTrial, Phase, REVISION, Record, SLOT_BYTES, Slot, State};
-use crate::commands::{BATCH, BLOCK, Begin, Fingerprint, Reuse, SURVEYED, Write};
+use crate::admission::admit;
+use crate::card::{Anchor, FailedTrial, Phase, REVISION, Slot, State};
+use crate::commands::{BATCH, BLOCK, Begin, DataStatus, Fingerprint, Reuse, SURVEYED, Write};
+use crate::contents::{Batch, BatchWriter, ReadBack, Result, TimedCard, failed, read, require};
+use crate::data::{DataArea, DataTransfer, Source};
+use crate::signed::{DataManifest, SignedData};
 use crate::slots::Slots;
-
-type Result<T> = core::result::Result<T, CommandError>;
-
-/// A buffer for bytes on their way to or from the card.
-pub type Batch = [u8; BATCH];
-
-/// The number of batches that one command reads back. Reading is quicker than writing.
-const CHECKED_AT_ONCE: usize = 4;
 
 #[derive(Clone)]
 pub struct Updater {
     pub slots: Slots,
     /// `None` until [`Self::begin`] has accepted a release in this boot.
     inactive_check: Option<ReadBack>,
-    active_check: ReadBack,
+    writer: BatchWriter,
+    /// The work that is left on the inactive slot's per-device bytes.
+    data: Option<DataTransfer>,
+    active_check: ActiveCheck,
 }
 
-/// The number of bytes of a slot that have been read back, and their running digest.
+/// The progress of reading the active slot back.
 #[derive(Clone, Default)]
-struct ReadBack {
-    done: usize,
-    digest: Sha256,
-}
-
-impl ReadBack {
-    /// Reads the next batches. At the end of the image, returns whether its digest is the slot's.
-    fn advance(
-        &mut self,
-        card: &mut impl BlockDevice,
-        slot: &Slot,
-        batch: &mut Batch,
-    ) -> Result<Option<bool>> {
-        let size = slot.size.get() as usize;
-        for _ in 0..CHECKED_AT_ONCE {
-            let bytes = &mut batch[..BATCH.min(size.saturating_sub(self.done))];
-            read(card, slot, self.done, bytes)?;
-            self.digest.update(&*bytes);
-            self.done += bytes.len();
-        }
-        Ok((self.done >= size).then(|| self.digest.clone().finalize() == slot.digest))
-    }
-}
-
-fn failed(_: DiskError) -> CommandError {
-    CommandError::DiskFailed
-}
-
-fn require(condition: bool, error: CommandError) -> Result<()> {
-    if condition { Ok(()) } else { Err(error) }
+struct ActiveCheck {
+    image: ReadBack,
+    data: ReadBack,
+    is_complete: bool,
 }
 
 impl Updater {
     pub fn new(slots: Slots) -> Self {
-        Self { slots, inactive_check: None, active_check: ReadBack::default() }
+        Self {
+            slots,
+            inactive_check: None,
+            writer: BatchWriter::default(),
+            data: None,
+            active_check: ActiveCheck::default(),
+        }
     }
 
-    /// Checks a release's manifest before any of its image is written, and starts or resumes it.
-    pub fn begin(&mut self, card: &mut impl BlockDevice, command: &Begin) -> Result<()> {
-        let manifest = &command.signed.manifest;
+    /// Checks an update's manifests before anything is written, and starts or resumes the update.
+    pub fn begin(
+        &mut self,
+        card: &mut impl BlockDevice,
+        command: &Begin,
+        staged: &[u8],
+    ) -> Result<()> {
         let old = self.slots.state;
         require(!self.slots.is_trial, CommandError::OnTrial)?;
-        let anchor =
-            Anchor::decode(&card.read(ANCHOR).map_err(failed)?).ok_or(CommandError::NoCard)?;
-        require(command.signed.is_signed_by(&anchor.key), CommandError::WrongSignature)?;
-        require(manifest.board == anchor.board, CommandError::WrongBoard)?;
-        require(manifest.layout == anchor.layout, CommandError::WrongLayout)?;
-        let is_new_enough = if old.damaged.exists() {
-            // The release that was damaged may be sent again.
-            manifest.version >= old.damaged.version
-        } else {
-            manifest.version > old.active.version && manifest.release != old.active.release
+        let anchor = Anchor::load(card)?;
+        let (signed_data, _) =
+            SignedData::ref_from_prefix(staged).or(Err(CommandError::Malformed))?;
+        let given = (command.has_data != 0).then_some(signed_data);
+        let held = match (active_data(card, &old, &anchor), given) {
+            // New bytes repair a slot whose own are lost.
+            (Err(CommandError::Damaged), Some(_)) => None,
+            (Err(CommandError::Damaged), None) => return Err(CommandError::DamagedData),
+            (held, _) => held?,
         };
-        require(is_new_enough, CommandError::OlderVersion)?;
-        require(command.length >= manifest.size, CommandError::Truncated)?;
-        let most = manifest.size.get().min(SLOT_BYTES);
-        require(command.length.get() <= most, CommandError::Oversized)?;
+        admit(command, given, held.as_ref().map(|(_, manifest)| manifest), &anchor, &old)?;
 
-        let inactive = Slot::holding(old.inactive.first.get(), manifest);
+        let inactive = Slot::holding(old.inactive.first.get(), &command.signed.manifest);
         let begun = State {
             phase: Phase::Settled as u8,
             failure: 0,
@@ -99,18 +76,52 @@ impl Updater {
             attempt: command.attempt,
             revision: REVISION,
             failed: FailedTrial::new_zeroed(),
+            next_data_version: given.map_or(old.data_version, |given| given.manifest.version),
             ..old
         };
+        self.inactive_check = None;
+        self.writer = BatchWriter::default();
+        self.data = None;
         self.slots.save(card, begun)?;
+        if let Some(area) = DataArea::of(&inactive, &anchor) {
+            let source = match (given, held) {
+                (Some(given), _) => Source::Verifier(given.manifest),
+                (None, Some((area, manifest))) => Source::Active(area, manifest),
+                (None, None) => Source::File,
+            };
+            self.data = DataTransfer::begin(card, area, source)?;
+        }
         self.inactive_check = Some(ReadBack::default());
         Ok(())
+    }
+
+    /// Describes the per-device bytes of the slot that this boot came from.
+    pub fn describe_data(&self, card: &mut impl BlockDevice) -> Result<DataStatus> {
+        let anchor = Anchor::load(card)?;
+        let State { active, inactive, .. } = &self.slots.state;
+        let area = DataArea::of(if self.slots.is_trial { inactive } else { active }, &anchor);
+        let held = match area.map(|area| area.manifest(card)) {
+            None | Some(Err(CommandError::Damaged)) => None,
+            Some(held) => held?,
+        };
+        Ok(DataStatus { room: anchor.data_room, held: held.unwrap_or(DataManifest::new_zeroed()) })
+    }
+
+    /// Writes the next batch of the per-device bytes that [`Self::begin`] has accepted.
+    pub fn write_data(
+        &mut self,
+        card: &mut impl TimedCard,
+        offset: usize,
+        staged: &[u8],
+    ) -> Result<()> {
+        self.data.as_mut().ok_or(CommandError::Overtaken)?.receive(card, offset, staged)
     }
 
     /// Returns the fingerprints of the active slot's blocks from `first` on. Blocks that are
     /// incomplete or unreadable get zeros, so the verifier sends their bytes.
     pub fn survey(
         &self,
-        card: &mut impl BlockDevice,
+        card: &mut impl TimedCard,
         first: usize,
         batch: &mut Batch,
     ) -> [Fingerprint; SURVEYED] {
@@ -129,7 +140,7 @@ impl Updater {
     /// Assembles the next batch from staged and reused bytes, and writes it.
     pub fn write(
         &mut self,
-        card: &mut impl BlockDevice,
+        card: &mut impl TimedCard,
         command: &Write,
         staged: &[u8],
         batch: &mut Batch,
@@ -162,16 +173,21 @@ impl Updater {
             let to = to.and_then(|rest| rest.get_mut(..copied.get() as usize));
             read(card, &active, from.get() as usize, to.ok_or(CommandError::Malformed)?)?;
         }
-        let first = u64::from(inactive.first.get()) + (offset / SECTOR) as u64;
-        card.write_run(first, &batch.as_chunks().0[..length.div_ceil(SECTOR)]).map_err(failed)?;
+        self.writer.write(card, &inactive, offset, batch, length)?;
         self.slots.save(card, State { received: ((offset + length) as u32).into(), ..state })
     }
 
     /// Checks more of the inactive slot. Returns true once all has passed and the trial is pending.
-    pub fn activate(&mut self, card: &mut impl BlockDevice, batch: &mut Batch) -> Result<bool> {
+    pub fn activate(&mut self, card: &mut impl TimedCard, batch: &mut Batch) -> Result<bool> {
         let state = self.slots.state;
         let check = self.inactive_check.as_mut().ok_or(CommandError::Overtaken)?;
         require(state.received == state.inactive.size, CommandError::Truncated)?;
+        if let Some(data) = &mut self.data {
+            if data.advance(card, batch)? {
+                self.data = None;
+            }
+            return Ok(false);
+        }
         let Some(is_intact) = check.advance(card, &state.inactive, batch)? else {
             return Ok(false);
         };
@@ -188,7 +204,7 @@ impl Updater {
     /// Together these show that the card would start the running release after a power cut.
     pub fn check(
         &mut self,
-        card: &mut impl BlockDevice,
+        card: &mut impl TimedCard,
         offset: usize,
         batch: &mut Batch,
     ) -> Result<()> {
@@ -196,10 +212,11 @@ impl Updater {
         require(!self.slots.is_trial, CommandError::OnTrial)?;
         require(!state.damaged.exists(), CommandError::Damaged)?;
         if offset == 0 {
-            self.active_check = ReadBack::default();
+            self.active_check = ActiveCheck::default();
         }
-        require(offset == self.active_check.done, CommandError::Overtaken)?;
-        match self.active_check.advance(card, &state.active, batch) {
+        require(offset == self.checked(), CommandError::Overtaken)?;
+        let anchor = Anchor::load(card)?;
+        match self.active_check.advance(card, &state, &anchor, batch) {
             Ok(None) => Ok(()),
             Ok(Some(true)) => state.repair(card).map_err(failed),
             // An unreadable slot counts as damaged too, since U-Boot could not start it.
@@ -210,35 +227,41 @@ impl Updater {
         }
     }
 
-    /// Returns the number of bytes of the active slot that [`Self::check`] has read.
+    /// Returns the number of bytes of the active image that [`Self::check`] has read. The last one
+    /// counts only when the slot's per-device bytes have passed too.
     pub fn checked(&self) -> usize {
-        self.active_check.done
+        let ActiveCheck { image, is_complete, .. } = &self.active_check;
+        let all_but_last = (self.slots.state.active.size.get() as usize).saturating_sub(1);
+        if *is_complete { image.done } else { image.done.min(all_but_last) }
     }
 }
 
-/// Reads bytes of a slot's image, from any offset.
-fn read(
-    card: &mut impl BlockDevice,
-    slot: &Slot,
-    mut offset: usize,
-    mut to: &mut [u8],
-) -> Result<()> {
-    let is_inside = to.is_empty() || offset + to.len() <= slot.size.get() as usize;
-    require(is_inside, CommandError::Malformed)?;
-    while !to.is_empty() {
-        let number = u64::from(slot.first.get()) + (offset / SECTOR) as u64;
-        let within = offset % SECTOR;
-        let length = if within == 0 && to.len() >= SECTOR {
-            let sectors = to.as_chunks_mut().0;
-            card.read_run(number, sectors).map_err(failed)?;
-            size_of_val(sectors)
-        } else {
-            let length = to.len().min(SECTOR - within);
-            to[..length].copy_from_slice(&card.read(number).map_err(failed)?[within..][..length]);
-            length
-        };
-        offset += length;
-        to = &mut to[length..];
+impl ActiveCheck {
+    /// Reads the next batches. At the end of the slot, returns whether all of it is intact.
+    fn advance(
+        &mut self,
+        card: &mut impl TimedCard,
+        state: &State,
+        anchor: &Anchor,
+        batch: &mut Batch,
+    ) -> Result<Option<bool>> {
+        let mut is_intact = self.image.advance(card, &state.active, batch)?;
+        if is_intact == Some(true)
+            && let Some((area, manifest)) = active_data(card, state, anchor)?
+        {
+            is_intact = self.data.advance(card, &area.contents(&manifest), batch)?;
+        }
+        self.is_complete = is_intact.is_some();
+        Ok(is_intact)
     }
-    Ok(())
+}
+
+/// Returns the active slot's per-device bytes, or `None` if the slot uses the card's file.
+fn active_data(
+    card: &mut impl BlockDevice,
+    state: &State,
+    anchor: &Anchor,
+) -> Result<Option<(DataArea, DataManifest)>> {
+    let Some(area) = DataArea::of(&state.active, anchor) else { return Ok(None) };
+    Ok(area.manifest(card)?.map(|manifest| (area, manifest)))
 }

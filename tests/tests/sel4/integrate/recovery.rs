@@ -76,3 +76,26 @@ fn what_recovery_cannot_do_is_refused_at_its_line_in_c() {
         assert!(error.contains(why) && has_line, "{line}: {error}");
     }
 }
+
+#[test]
+#[ignore = "needs seL4, a C compiler and AArch64"]
+fn after_a_reset_a_ring_and_a_guests_ram_outside_the_kernels_are_zeros_in_c_on_aarch64() {
+    let project = Project::with_sensor();
+    let regions = [("ring", 0x5000_0000, 0x3000), ("guest", 0x4000_0000, 0x1000_0000)];
+    let [ring, guest] = regions.map(|(name, start, size)| {
+        format!(r#"<memory_region name="{name}" phys_addr="{start:#x}" size="{size:#x}"/>"#)
+    });
+    let inside = r#"<map mr="ring" vaddr="0x2000000" perms="rw"/>
+        <virtual_machine name="linux" priority="5"><vcpu id="0"/>
+        <map mr="guest" vaddr="0x40000000" perms="rw"/></virtual_machine>"#;
+    let system = system(&[&ring, &guest, &sensor("meter", r#"priority="20""#, inside)]);
+    project.integrate(&system, "background = ['linux']\n[recovery]\nreset = true").unwrap();
+    let (qemu, _) = project.start(Setup::default());
+    // QEMU loads its device tree into the first MiB of RAM at each reset.
+    let ends = regions.map(|(_, start, size)| [start + size / 2, start + size - 4]);
+    ends.as_flattened().iter().for_each(|address| qemu.poke(*address, b"left").unwrap());
+    assert_eq!(project.operate(&qemu, "reset")["result"], "done");
+    for address in ends.as_flattened() {
+        assert_eq!(qemu.gdb().unwrap().read(*address, 4).unwrap(), [0; 4], "{address:#x}");
+    }
+}

@@ -2,6 +2,9 @@
 //!
 //! Each goes through `init` and `integrate` untouched, does its own job, and is attested.
 
+use std::collections::BTreeSet;
+use std::ops::Range;
+
 use hydra_tests::third_party::{self, HYDRA_IP};
 
 use super::trials::Trials;
@@ -116,8 +119,6 @@ fn echo_servers_client_has_each_devices_own_mac_address_and_it_is_measured() {
     let system = fs::read_to_string(system).unwrap();
     project.refuses(&system, &with("eth_driver"), &["attest.toml:"]);
     project.integrate(&system, &with("client0")).unwrap();
-    let settings = project.program("echo0.elf").symbol("net_config").unwrap().clone();
-    let mac_address = settings.end - 8;
     project.write("mac", b"\x02chose");
     let macs = [("b", ""), ("a", "--data client0/mac-address=mac")].map(|(id, more)| {
         // Both devices get the one address that QEMU forwards to, so they cannot be in one fleet.
@@ -129,12 +130,26 @@ fn echo_servers_client_has_each_devices_own_mac_address_and_it_is_measured() {
         // An echo shows that the virtualiser has the same address as the client.
         third_party::echo(&third_party::reach_echo(&mut qemu).unwrap(), b"hello").unwrap();
         assert_trusted_without_crashes(&project.attest(id, &qemu, &[]));
-        let mac = qemu.tamper("client0", mac_address..mac_address + 6, |mac| mac.to_vec()).unwrap();
-        qemu.flip("client0", mac_address).unwrap();
+        let macs = [0, 1].map(|client| mac_of_client(&project, &qemu, client));
+        qemu.flip("client0", place_of_mac(&project, 0).start).unwrap();
         assert_eq!(project.attest(id, &qemu, &[])["verdict"], "compromised");
-        mac
+        macs
     });
-    assert!(macs[0] != macs[1] && macs[0][0] & 3 == 2 && macs[1] == b"\x02chose", "{macs:?}");
+    // The second client is not named, so its address is derived from HYDRA's.
+    let distinct = BTreeSet::from_iter(macs.as_flattened());
+    assert!(distinct.len() == 4 && distinct.iter().all(|mac| mac[0] & 3 == 2), "{macs:?}");
+    assert_eq!(macs[1][0], b"\x02chose");
+}
+
+/// Returns where one of echo_server's clients has its MAC address.
+fn place_of_mac(project: &Project, client: u8) -> Range<u64> {
+    let end = project.program(&format!("echo{client}.elf")).symbol("net_config").unwrap().end;
+    end - 8..end - 2
+}
+
+fn mac_of_client(project: &Project, qemu: &Qemu, client: u8) -> Vec<u8> {
+    let place = place_of_mac(project, client);
+    qemu.tamper(&format!("client{client}"), place, |mac| mac.to_vec()).unwrap()
 }
 
 /// Changes the first instruction of a program's `init` into one that is undefined.
@@ -172,10 +187,16 @@ fn echo_server_from_a_card_is_rolled_back_if_its_clients_crash_and_else_kept() {
     assert_ends(&outcome, "rolled_back", "crashed in init at 0x");
     assert!(["client0", "client1"].contains(&outcome["crash"]["domain"].as_str().unwrap()));
 
-    // The longer trial makes this another release than the first.
+    // The next release makes a client's MAC address a per-device part, which the card lacks.
     trials.project.run(&copy);
-    trials.integrate("echo_server.system", "trial-seconds = 600");
-    assert_ends(&trials.update(&qemu), "done", "it keeps version 3");
+    let attest = trials.project.read("attest.toml").replace("version = 1\n", "");
+    let attest = attest.replace("# per-device-macs = []", "per-device-macs = ['client0']");
+    trials.project.integrate(&trials.project.read("echo_server.system"), &attest).unwrap();
+    trials.project.write("mac", b"\x02chose");
+    let release = trials.publish();
+    let outcome = trials.send_data(&qemu, &release, "--data client0/mac-address=mac");
+    assert_ends(&outcome, "done", "it keeps version 3");
+    assert_eq!(mac_of_client(&trials.project, &qemu, 0), b"\x02chose");
     let json = trials.project.attest("a", &qemu, &[]);
     assert_trusted_without_crashes(&json);
     qemu.catch_up();

@@ -55,6 +55,20 @@ impl Trials {
         self.update_rig.boot(Setup { config: self.project.config, ..setup }).unwrap()
     }
 
+    /// Signs per-device bytes as the next version, and updates the device to them and to `release`.
+    pub fn send_data(&mut self, qemu: &Qemu, release: &Path, data: &str) -> Value {
+        self.version += 1;
+        let line = format!("sign-data --device fleet --out data --version {} {data}", self.version);
+        let mut sign = self.project.hydra_image(&line);
+        succeeds(
+            sign.arg("--release").arg(release).arg("--key").arg(self.update_rig.path("owner.key")),
+        );
+        let data = self.project.path("data");
+        let line =
+            format!("update --soak 0 --release {} --data {}", release.display(), data.display());
+        self.project.operate(qemu, &line)
+    }
+
     /// Updates the device to what was integrated last, with the default settings.
     pub fn update(&mut self, qemu: &Qemu) -> Value {
         let line = format!("update --release {}", self.publish().display());
@@ -107,4 +121,44 @@ fn from_a_card_a_release_is_kept_only_if_nothing_crashes_and_it_reports_healthy_
     trials.integrate("pump.system", REPORTS);
     assert_ends(&trials.update(&qemu), "done", "it keeps version 5");
     assert_eq!(trials.project.attest("a", &qemu, &[])["verdict"], "trusted");
+}
+
+#[test]
+#[ignore = "needs seL4, U-Boot and a C compiler"]
+fn from_a_card_per_device_bytes_are_added_changed_and_inherited_in_c() {
+    let mut trials = Trials::new(Project::new());
+    trials.project.run(&format!("cp '{}'/pump.* .", in_checkout("examples/pump").display()));
+    let integrate = |trials: &Trials, statement: &str| {
+        build(&trials.project, "pump", statement);
+        let attest = "[recovery]\nupdate = true\n[attest.pump]\nper-device = ['trim']";
+        trials.project.integrate(&example("pump/pump.system"), attest).unwrap();
+    };
+    let trim_of = |trials: &Trials, qemu: &Qemu| {
+        assert_trusted_without_crashes(&trials.project.attest("a", qemu, &[]));
+        qemu.bytes("pump", trials.project.program("pump.elf").symbol("trim").unwrap()).unwrap()
+    };
+    build(&trials.project, "pump", "");
+    trials.integrate("pump.system", "");
+    let qemu = trials.boot("", Setup::default());
+    let typed = trials.project.read("fleet/a/device.toml") + "# On the second floor.\n";
+    trials.project.write("fleet/a/device.toml", typed);
+
+    const CRASHES_IF_BAD: &str = "if (*(volatile char *)&trim == 'b') __builtin_trap();";
+    integrate(&trials, CRASHES_IF_BAD);
+    let release = trials.publish();
+    for (trim, result) in [("good", "done"), ("bad!", "rolled_back"), ("fine", "done")] {
+        trials.project.write("a.trim", trim);
+        let outcome = trials.send_data(&qemu, &release, "--data pump/trim={id}.trim");
+        assert!(
+            outcome["result"] == result && outcome["before"]["verdict"] == "trusted",
+            "{outcome}"
+        );
+        assert_eq!(trim_of(&trials, &qemu), trim.replace("bad!", "good").as_bytes());
+    }
+    assert_contains(&trials.project.read("fleet/a/device.toml"), "# On the second floor.");
+
+    integrate(&trials, "");
+    let line = format!("update --soak 0 --release {}", trials.publish().display());
+    assert_ends(&trials.project.operate(&qemu, &line), "done", "it keeps version");
+    assert_eq!(trim_of(&trials, &qemu), b"fine");
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use hydra_files::{Package, PerDeviceDigests, Reference};
+use hydra_files::{DataPackage, Package, PerDeviceDigests, Reference};
 use hydra_protocol::{Keys, Platform, Service};
 use serde::{Deserialize, Serialize};
 
@@ -20,7 +20,8 @@ pub enum Operation {
     Erase,
     /// Gives the device a ticket that puts off its watchdog, if the device is trusted.
     Feed,
-    /// Installs another release, and keeps it only if its trial boot is trusted.
+    /// Installs another release or other per-device bytes, and keeps them only if their trial boot
+    /// is trusted.
     Update(Update),
 }
 
@@ -29,6 +30,8 @@ pub enum Operation {
 pub struct Update {
     /// The release's image and signature.
     pub package: Arc<Package>,
+    /// New per-device bytes. Without any, the release gets those that the device has.
+    pub data: Option<Arc<DataPackage>>,
     /// What the device must hold once it runs the release.
     pub expected: Expected,
     /// An id for this attempt. A later run with the same id reports a failed trial, and starts no

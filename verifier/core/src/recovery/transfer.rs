@@ -1,12 +1,16 @@
 //! Fills a device's inactive slot with a release, and sends only the bytes that the device lacks.
 
-use hydra_recovery::commands::{BLOCK, Begin, Fingerprint, Opcode, SURVEYED, Status, pack, unpack};
+use hydra_protocol::CommandError;
+use hydra_recovery::commands::{
+    BATCH, BLOCK, Begin, DataStatus, Fingerprint, Opcode, SURVEYED, Status, pack, unpack,
+};
 use zerocopy::little_endian::U32;
-use zerocopy::{Immutable, IntoBytes};
+use zerocopy::{FromZeros, Immutable, IntoBytes};
 
 use super::commands::{CommandSession, Stop};
 use super::delta::Delta;
 use super::operation::{Progress, Update};
+use super::outcome::{Effect, Outcome};
 use super::steps::{OperationRun, Step};
 use crate::Transport;
 
@@ -22,12 +26,19 @@ impl<T: Transport> OperationRun<'_, T> {
         written: &mut usize,
     ) -> Step<()> {
         let image = &update.package.image;
+        let data = update.data.as_deref();
         let begin = Begin {
             signed: update.package.signed,
             length: (image.len() as u64).into(),
             attempt: update.attempt.into(),
+            has_data: data.is_some().into(),
         };
-        let status = self.command_for_status(commands, &[], Opcode::Begin, &begin).await?;
+        let signed_data = data.map_or(&[][..], |data| data.signed.as_bytes());
+        let status = self.command_for_status(commands, signed_data, Opcode::Begin, &begin).await?;
+        let batches = data.into_iter().flat_map(|data| data.bytes.chunks(BATCH));
+        for (offset, batch) in (0..).step_by(BATCH).zip(batches) {
+            self.command_for_status(commands, batch, Opcode::WriteData, &U32::new(offset)).await?;
+        }
         *written = status.received.get() as usize;
         (self.progress)(Progress::Written(*written as u64, image.len() as u64));
         if *written >= image.len() {
@@ -42,6 +53,40 @@ impl<T: Transport> OperationRun<'_, T> {
             (self.progress)(Progress::Written(*written as u64, image.len() as u64));
         }
         Ok(())
+    }
+
+    /// Returns whether the device has booted with the per-device bytes that the update asks for.
+    /// Ends the update if the device could not come to have the right bytes.
+    pub(super) async fn has_data_of(
+        &mut self,
+        update: &Update,
+        commands: &mut CommandSession<'_>,
+    ) -> Step<bool> {
+        let knows_room = update.expected.reference.offers().data_room != 0;
+        if update.data.is_none() && knows_room {
+            return Ok(true);
+        }
+        let status: DataStatus = match commands.send(self.link(), Opcode::DescribeData, &()).await {
+            Ok(answer) => unpack(&answer.payload),
+            // Release 0.1.1 does not know the command.
+            Err(stop) if stop.is(CommandError::Malformed) => FromZeros::new_zeroed(),
+            // The update's next command meets the same fault, and names it.
+            Err(Stop::CommandError(_)) if update.data.is_none() => return Ok(true),
+            Err(stop) => return Err(stop.into()),
+        };
+        let refuse = |reason: &str| Err(Outcome::new(Effect::Refused, reason).into());
+        match &update.data {
+            Some(_) if status.room == 0 => refuse(
+                "its card or its release is from HYDRA 0.1.1, and takes no per-device bytes over \
+                 the network; make the card again with `hydra-image card --overwrite`",
+            ),
+            Some(data) => Ok(status.held == data.signed.manifest),
+            None if status.held.size != 0 => refuse(
+                "HYDRA 0.1.1 built that release, so it would lose the device's per-device bytes at \
+                 its next update; build it again",
+            ),
+            None => Ok(true),
+        }
     }
 
     /// Fetches the fingerprints of the running image's blocks.
@@ -67,7 +112,11 @@ impl<T: Transport> OperationRun<'_, T> {
         opcode: Opcode,
         arguments: &(impl IntoBytes + Immutable + Sync),
     ) -> Result<Status, Stop> {
-        let answer = commands.execute(self.link(), staged, opcode, arguments).await?;
-        Ok(unpack(&answer.payload))
+        let mut answer = commands.execute(self.link(), staged, opcode, arguments).await;
+        // A slow card takes several commands for one batch, whose bytes are still staged.
+        while answer.as_ref().is_err_and(|stop| stop.is(CommandError::Unfinished)) {
+            answer = commands.execute(self.link(), &[], opcode, arguments).await;
+        }
+        Ok(unpack(&answer?.payload))
     }
 }

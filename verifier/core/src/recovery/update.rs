@@ -87,7 +87,10 @@ impl Attempt {
         };
         let fault = self.fault.take().filter(|_| described.crash.is_none());
         let (why, pages) = fault.unwrap_or((described.reason, Vec::new()));
-        let reason = format!("the new release failed its trial, and the old one runs again: {why}");
+        let reason = match update.data {
+            Some(_) => format!("the trial failed, and its old release and bytes are back: {why}"),
+            None => format!("the new release failed its trial, and the old one runs again: {why}"),
+        };
         Outcome {
             crash: described.crash.map(Box::new),
             unhealthy: described.unhealthy,
@@ -154,10 +157,11 @@ impl<T: Transport> OperationRun<'_, T> {
         attempt: &mut Attempt,
     ) -> Step<Round> {
         let (mut commands, mut status) = self.open(welcome).await?;
-        let runs_it = welcome.release == update.package.signed.manifest.release;
-        if runs_it && attempt.may_be_on_trial {
+        let runs_release = welcome.release == update.package.signed.manifest.release;
+        if runs_release && attempt.may_be_on_trial {
             status = self.wait_for_card(&mut commands, status).await?;
         }
+        let runs_it = self.has_data_of(update, &mut commands).await? && runs_release;
         self.note_damage(&status, welcome, attempt);
         if runs_it || status.is_trial == 0 {
             attempt.observe(update, &status);
@@ -172,7 +176,7 @@ impl<T: Transport> OperationRun<'_, T> {
         } else if runs_it && self.check_active_slot(&mut commands, &status).await? {
             let attestation = self.attest_new_release(update, &commands).await?;
             return Ok(match attestation.diagnosis {
-                Diagnosis::Matches => success(&status, attempt).into(),
+                Diagnosis::Matches => success(update, &status, attempt).into(),
                 _ => self.untrusted("it runs that release", attestation).into(),
             });
         } else if runs_it {
@@ -271,7 +275,7 @@ impl<T: Transport> OperationRun<'_, T> {
                 "it passed its trial, but its slot is now damaged; `update` again repairs it";
             return Ok(Outcome::new(Effect::Inconclusive, reason).into());
         }
-        Ok(success(&status, attempt).into())
+        Ok(success(update, &status, attempt).into())
     }
 
     async fn attest_new_release(
@@ -323,9 +327,12 @@ impl<T: Transport> OperationRun<'_, T> {
     }
 }
 
-fn success(status: &Status, attempt: &Attempt) -> Outcome {
+fn success(update: &Update, status: &Status, attempt: &Attempt) -> Outcome {
     let verb = if attempt.may_be_on_trial { "keeps" } else { "already runs" };
-    let reason =
-        format!("it {verb} version {}, and its memory is what was shipped", status.version);
+    let version = status.version;
+    let data = update.data.as_ref().map_or(String::new(), |data| {
+        format!(" with per-device bytes of version {}", data.signed.manifest.version)
+    });
+    let reason = format!("it {verb} version {version}{data}, and its memory is what was shipped");
     Outcome::new(Effect::Done, reason)
 }

@@ -146,7 +146,7 @@ impl Edit<'_, '_> {
                 self.replace_vault(device, vault.parse().map_err(anyhow::Error::msg)?)?;
             }
             Change::BytesReplaced { release, part, bytes, .. } => {
-                self.store.give_bytes(device.number, part, release, bytes)?;
+                self.store.give_bytes(device.number, part, release, bytes, false)?;
                 self.update(device, |transition, _| transition.device.edits += 1)?;
             }
             Change::Found { findings, .. } => {

@@ -71,18 +71,10 @@ fn update(edit: &mut Edit, device: &DeviceState, new: &NewDevice) -> Result<Devi
     {
         edit.note_vault(device.number, &EnrolledVault::new(vault))?;
     }
-    let mut edits = 0;
-    if let Some((release, own)) = new.release.as_ref().filter(|(_, own)| !own.is_empty()) {
-        let given =
-            edit.store.given_bytes(&[device.number])?.remove(&device.number).unwrap_or_default();
-        for (part, bytes) in own {
-            let latest = given.iter().rev().filter(|old| old.part == *part);
-            if !latest.take_while(|old| old.bytes == *bytes).any(|old| old.release == *release) {
-                edit.store.give_bytes(device.number, part, release, bytes)?;
-                edits += 1;
-            }
-        }
-    }
+    let edits = match new.release.as_ref().filter(|(_, own)| !own.is_empty()) {
+        Some((release, own)) => edit.give_bytes(device.number, release, own, false)?,
+        None => 0,
+    };
     let updated = edit.update(device, |transition, _| {
         if let Some(group) = &group {
             transition.set_group(group);

@@ -91,7 +91,9 @@ fn new_device(
     let found =
         entry.reference.map(|(path, typed)| references.find(edit, path, typed)).transpose()?;
     let own = match (&found, &entry.data) {
-        (Some(reference), Some((file, data))) => reference.read_per_device_bytes(data, file)?,
+        (Some(reference), Some((file, data))) => {
+            reference.read_per_device_bytes(data, file, &PerDeviceBytes::new())?
+        }
         (Some(reference), None) if reference.parts().next().is_some() => {
             bail!(
                 "its release has per-device bytes, so leave `key` out and let its device file be read"

@@ -15,8 +15,6 @@ use crate::model::name;
 use hydra_verifier_core::Platform;
 use hydra_verifier_core::vault::{EnrolmentFile, Fingerprint};
 
-const DEVICE_FILE: &str = "device.toml";
-
 const COLUMNS: &[&str] = &["id", "group", "address", "key", "reference", "platform", "generation"];
 
 /// The columns that `hydra-image provision` reads from the same sheet. They cause no warning.
@@ -64,7 +62,7 @@ impl Sources {
             let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
             match extension.to_str() {
                 _ if path.is_dir() => {
-                    for file in device_files(path)? {
+                    for file in DeviceFile::find(path)? {
                         entries.push(from_file(&file, warn)?);
                     }
                 }
@@ -96,23 +94,6 @@ impl Sources {
     }
 }
 
-/// Returns the folder's own device file, or else those of its subfolders.
-fn device_files(folder: &Path) -> Result<Vec<PathBuf>> {
-    if folder.join(DEVICE_FILE).exists() {
-        return Ok(vec![folder.join(DEVICE_FILE)]);
-    }
-    let name = folder.display();
-    let unreadable = || format!("{name}: cannot read it");
-    let mut files = Vec::new();
-    for entry in folder.read_dir().with_context(unreadable)? {
-        files.push(entry.with_context(unreadable)?.path().join(DEVICE_FILE));
-    }
-    files.retain(|file| file.exists());
-    files.sort();
-    ensure!(!files.is_empty(), "{name}: neither it nor a folder in it has a {DEVICE_FILE}");
-    Ok(files)
-}
-
 fn from_file(path: &Path, warn: Warn) -> Result<Entry> {
     let DeviceFile { id, generation, platform, address, key, reference, data } =
         DeviceFile::load(path)?;
@@ -140,7 +121,7 @@ fn from_row(row: &Row, sheet: &Path, folder: &Path, warn: Warn) -> Result<Entry>
     ensure!(is_id(id), "{ID_RULE}");
     let mut entry = match row.get("key") {
         None => {
-            let entry = from_file(&folder.join(id).join(DEVICE_FILE), warn);
+            let entry = from_file(&folder.join(id).join(DeviceFile::NAME), warn);
             let entry =
                 entry.context("it has no `key`, so its device file is needed (see --from)")?;
             let is_its_own = entry.id.as_ref().is_none_or(|other| other.eq_ignore_ascii_case(id));

@@ -81,7 +81,7 @@ pub struct DataSeen {
     pub number: i64,
 }
 
-/// A device's value for one per-device byte range, as an import gave it.
+/// A device's value for one per-device byte range, as an import or an update gave it.
 #[derive(Clone, Debug)]
 pub struct GivenBytes {
     /// A later value has a higher number.
@@ -90,6 +90,9 @@ pub struct GivenBytes {
     pub part: String,
     pub release: String,
     pub bytes: Vec<u8>,
+    /// Whether an update that may still fall back is to bring the value. Seeing the device with
+    /// such a value does not end the earlier ones.
+    pub is_tentative: bool,
 }
 
 /// The time span in which an attempt counts, by the store's steady clock.

@@ -26,6 +26,8 @@ pub struct DataChoice {
     pub since: i64,
     /// The number of the first value that replaces one of these, or `i64::MAX` if none does.
     pub until: i64,
+    /// Whether any of these values is [tentative](GivenBytes::is_tentative).
+    is_tentative: bool,
 }
 
 /// Every combination that a device on one release may hold, or has held.
@@ -45,9 +47,10 @@ struct Link<'a> {
 }
 
 impl DataChoice {
-    /// Returns whether these values were all current at once, unlike a mixture of old and new.
-    pub fn is_whole(&self) -> bool {
-        self.since < self.until
+    /// Returns whether a device that holds these values has left the earlier ones behind. It has
+    /// not if they are a mixture of old and new, or if their trial may still fall back.
+    pub fn ends_earlier_values(&self) -> bool {
+        self.since < self.until && !self.is_tentative
     }
 }
 
@@ -89,6 +92,7 @@ impl DataChoices {
                     numbers: links.iter().map(|link| link.given.number).collect(),
                     since: links.iter().map(|link| link.given.number).max().unwrap_or(0),
                     until: links.iter().map(|link| link.until).min().unwrap_or(i64::MAX),
+                    is_tentative: links.iter().any(|link| link.given.is_tentative),
                 }
             }));
         }
@@ -102,7 +106,13 @@ impl DataChoices {
 fn chain<'a>(part: &PerDeviceRange, given: &'a [GivenBytes]) -> Vec<Link<'a>> {
     let mut links: Vec<_> =
         given.iter().filter(|g| g.part == part.name && g.bytes.len() == part.size()).collect();
-    links.dedup_by(|later, earlier| later.bytes == earlier.bytes);
+    links.dedup_by(|later, earlier| {
+        let is_same = later.bytes == earlier.bytes;
+        if is_same && earlier.is_tentative {
+            *earlier = *later;
+        }
+        is_same
+    });
     let ends = links.iter().skip(1).map(|next| next.number).chain([i64::MAX]);
     links.iter().zip(ends).map(|(given, until)| Link { given, until }).collect()
 }

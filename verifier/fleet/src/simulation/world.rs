@@ -139,7 +139,13 @@ impl World {
         let given = &mut self.rows[number].given;
         for (part, bytes) in per_device_bytes(calibration, 1) {
             let number = given.len() as i64 + 1;
-            given.push(GivenBytes { number, part, release: release.clone(), bytes });
+            given.push(GivenBytes {
+                number,
+                part,
+                release: release.clone(),
+                bytes,
+                is_tentative: false,
+            });
         }
     }
 

@@ -80,7 +80,11 @@ impl Examination<'_> {
                 outcome.observations.data = Some(Box::new(DataSeen {
                     release: hex::encode(reference.release()),
                     boot_id: outcome.observations.boot_id.clone(),
-                    number: if choice.is_whole() { seen.max(choice.since) } else { seen },
+                    number: if choice.ends_earlier_values() {
+                        seen.max(choice.since)
+                    } else {
+                        seen
+                    },
                 }));
             }
             _ => {}

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use hydra_files::{Package, Reference};
+use hydra_files::{DataPackage, Package, Reference};
 use hydra_protocol::{Datagram, Keys, Nonce, Welcome};
 use tokio::time::{Instant, sleep};
 
@@ -80,18 +80,18 @@ impl ReleaseCache {
 
     fn ready(&self, view: &View, device: &DeviceState, job: &Job) -> Result<Option<ReadyJob>> {
         let running =
-            device.observations.release.as_ref().map(|id| self.expected(view, device, id));
+            device.observations.release.as_ref().map(|id| self.expected(view, device, id, None));
         let operation = match &job.work {
             Work::Reset => Operation::Reset,
             Work::Heal(domains) => Operation::Heal(domains.clone()),
             Work::Erase => Operation::Erase,
             Work::Update { release, soak } => {
                 let package = cached(&self.packages, release, || view.store.package(release))?;
-                let Some((package, expected)) = package.zip(self.expected(view, device, release)?)
-                else {
-                    return Ok(None);
-                };
-                Operation::Update(Update { package, expected, attempt: job.attempt(), soak: *soak })
+                let data = view.store.data_package(device.number, release)?.map(Arc::new);
+                let expected = self.expected(view, device, release, data.as_deref())?;
+                let Some((package, expected)) = package.zip(expected) else { return Ok(None) };
+                let attempt = job.attempt();
+                Operation::Update(Update { package, data, expected, attempt, soak: *soak })
             }
         };
         Ok(Some(ReadyJob {
@@ -108,18 +108,22 @@ impl ReleaseCache {
         }))
     }
 
+    /// Returns what a device may hold on a release. With `data`, only those bytes will do.
     fn expected(
         &self,
         view: &View,
         device: &DeviceState,
         release: &str,
+        data: Option<&DataPackage>,
     ) -> Result<Option<Expected>> {
         let Some(reference) = cached(&self.references, release, || view.store.reference(release))?
         else {
             return Ok(None);
         };
-        let given =
+        let mut given =
             view.store.given_bytes(&[device.number])?.remove(&device.number).unwrap_or_default();
+        let sent = data.map(|data| data.parts(&reference)).unwrap_or_default();
+        given.retain(|value| sent.get(&value.part).is_none_or(|bytes| *bytes == value.bytes));
         let seen = device.observations.data.as_ref().map_or(0, |seen| seen.number);
         let mut choices = DataChoices::new(&reference, &given).all;
         choices.retain(|choice| seen < choice.until);

@@ -1,10 +1,10 @@
 //! Queues jobs, and stores their progress and their ends. A watcher carries them out.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use hydra_files::{FileError, Package};
+use hydra_files::{FileError, Package, Reference};
 use serde::Serialize;
 
 use super::actions::{Acted, NO_WATCHER, Selection, Skipped};
@@ -25,7 +25,9 @@ pub(crate) type WithJob = (DeviceState, Option<Job>);
 
 pub struct SignedRelease {
     pub reference: ReferenceFile,
-    package: Package,
+    pub package: Package,
+    /// The folder with a package of new per-device bytes for each device that is to be updated.
+    pub data: Option<PathBuf>,
 }
 
 /// A request to give several devices the same job.
@@ -62,7 +64,12 @@ impl SignedRelease {
     /// Reads a release's folder, and checks that its files belong together.
     pub fn load(folder: &Path) -> Result<Self, FileError> {
         let reference = ReferenceFile::load(&folder.join("reference.bin"))?;
-        Ok(Self { package: Package::load(folder, &reference.reference)?, reference })
+        Ok(Self { package: Package::load(folder, &reference.reference)?, reference, data: None })
+    }
+
+    /// Returns the reference, as it was read from its file.
+    pub fn contents(&self) -> &Reference {
+        &self.reference.reference
     }
 }
 
@@ -137,7 +144,19 @@ impl View<'_> {
         let Some((mut job, state)) = job.zip(self.device_by_number(device)?) else {
             return Ok(());
         };
-        self.update(&state, |state, policy| state.finish(&mut job, outcome, policy))?;
+        let has_kept_data = match &job.work {
+            Work::Update { release, .. } if outcome.effect == Effect::Done => {
+                self.store.data_package(device, release)?.is_some()
+            }
+            _ => false,
+        };
+        if has_kept_data {
+            self.store.settle_bytes(device)?;
+        }
+        self.update(&state, |state, policy| {
+            state.device.edits += i64::from(has_kept_data);
+            state.finish(&mut job, outcome, policy)
+        })?;
         self.store.set_job(device, &job)
     }
 }
@@ -164,7 +183,6 @@ impl Edit<'_, '_> {
                 _ if device.revoked => format!("the key of {id} is revoked"),
                 Some(job) => format!("{id} has yet to finish its {}", job.work.name()),
                 None => {
-                    acted.devices.push(id);
                     devices.push((device, last));
                     continue;
                 }
@@ -180,9 +198,13 @@ impl Edit<'_, '_> {
             let id = self.add_signed(release)?;
             let mut assignees = devices.iter().map(|(device, _)| Assignee::Device(device.number));
             self.edit_policy(|policy| assignees.try_for_each(|to| policy.assign(&id, &to)))?;
+            self.set_data(release, &Vec::from_iter(devices.iter().map(|(device, _)| device)))?;
+            // Giving a device new bytes has changed its stored state.
+            devices = self.with_jobs(&Vec::from_iter(devices.iter().map(|(d, _)| d.number)))?;
         }
         let terms = (Origin::Operator, *timeouts);
         let mut jobs = Vec::new();
+        acted.devices = Vec::from_iter(devices.iter().map(|(device, _)| device.id.clone()));
         for (device, last) in devices {
             let job = self.give_job(&device, last.as_ref(), work.clone(), terms)?;
             jobs.push((device.number, job.number));

@@ -2,6 +2,7 @@
 
 pub mod actions;
 mod alerts;
+mod data;
 mod device_secrets;
 pub mod jobs;
 mod recording;

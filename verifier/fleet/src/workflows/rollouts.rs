@@ -1,7 +1,7 @@
 //! Starts, steers and advances staged roll-outs. The decisions are in `rules/rollouts.rs`; this
 //! module loads the devices for them, and stores the results.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::jobs::{SignedRelease, WithJob};
 use crate::model::{
@@ -117,6 +117,16 @@ impl Edit<'_, '_> {
             "{group} has a roll-out that is not over; `rollout abort` it first"
         );
         let id = self.add_signed(release)?;
+        let mut members = self.store.devices(&self.members(&group)?)?;
+        members.retain(|device| !device.revoked);
+        let runs_it = |device: &&DeviceState| device.observations.release.as_ref() == Some(&id);
+        let with_new_data = self.set_data(release, &Vec::from_iter(&members))?;
+        if let Some(DeviceState { id, .. }) = with_new_data.into_iter().find(runs_it) {
+            bail!(
+                "{id} runs that release already, so a roll-out would not give it its new bytes; \
+                 use `update --data`"
+            );
+        }
         let assignee = Assignee::Group(group.clone());
         let was_assigned = self.edit_policy(|policy| {
             let was_assigned = policy.unassign(&id, &assignee);

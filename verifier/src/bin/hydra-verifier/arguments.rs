@@ -6,7 +6,8 @@ use std::time::Duration;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use hydra_files::typed::Address;
-use hydra_files::{DeviceFile, key};
+use hydra_files::{DeviceFile, FileError, key};
+use hydra_verifier::fleet::SignedRelease;
 use hydra_verifier::fleet::model::{Filter, FleetVerdict, word};
 use hydra_verifier::recovery::Timeouts;
 use hydra_verifier::{Device, Error, Selection, fleet, select};
@@ -27,22 +28,35 @@ pub struct DeviceArguments {
 
 impl DeviceArguments {
     pub fn load(&self) -> Result<Device, Error> {
-        load(&self.file, &self.address, None)
+        load(&self.file, &self.address)
     }
 }
 
-/// Loads the device in a file. `address` and `reference`, if given, replace those in the file.
-pub fn load(
-    path: &Path,
-    address: &Option<Address>,
-    reference: Option<PathBuf>,
-) -> Result<Device, Error> {
+/// Loads the device in a file. `address`, if given, replaces the one in the file.
+pub fn load(path: &Path, address: &Option<Address>) -> Result<Device, Error> {
     let mut file = DeviceFile::load(path)?;
     file.address = address.clone().or(file.address);
-    file.reference = reference.unwrap_or(file.reference);
     let device = Device::from_file(&file, path)?;
     warn_if_exposed(&file.key);
     Ok(device)
+}
+
+/// What an update or a roll-out installs.
+#[derive(Args)]
+pub struct ReleaseArguments {
+    /// The folder of a release that `hydra-image sign` has signed
+    #[arg(long, value_name = "FOLDER")]
+    release: PathBuf,
+    /// The folder with new per-device bytes that `hydra-image sign-data` has signed [default: each
+    /// device keeps its own]
+    #[arg(long, value_name = "FOLDER")]
+    data: Option<PathBuf>,
+}
+
+impl ReleaseArguments {
+    pub fn load(&self) -> Result<SignedRelease, FileError> {
+        Ok(SignedRelease { data: self.data.clone(), ..SignedRelease::load(&self.release)? })
+    }
 }
 
 /// One device, and which of its regions to measure.

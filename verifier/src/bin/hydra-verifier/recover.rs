@@ -1,18 +1,19 @@
 //! The `reset`, `heal`, `erase`, `update` and `feed` commands. Each `run` returns the exit code.
 
 use std::io::BufRead;
-use std::path::PathBuf;
+use std::path::Path;
+use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use hydra_files::typed::printable;
-use hydra_files::{DeviceFile, Package, Reference, terminal};
+use hydra_files::{DataPackage, DeviceFile, terminal};
 use hydra_verifier::fleet::model::Work;
 use hydra_verifier::fleet::{Database, JobRequest, Selection, SignedRelease};
 use hydra_verifier::recovery::{Effect, Operation, Update as UpdateOperation};
 use hydra_verifier::text::count;
 
-use crate::arguments::{DeviceArguments, Soak, load};
+use crate::arguments::{DeviceArguments, ReleaseArguments, Soak, load};
 use crate::attest::AppraisalArguments;
 use crate::output::{id_or_count, warn};
 use crate::progress::Display;
@@ -41,9 +42,8 @@ pub struct Erase {
 
 #[derive(Args)]
 pub struct Update {
-    /// The folder of a release that `hydra-image sign` has signed
-    #[arg(long, value_name = "FOLDER")]
-    release: PathBuf,
+    #[command(flatten)]
+    release: ReleaseArguments,
     #[command(flatten)]
     soak: Soak,
     #[command(flatten)]
@@ -67,7 +67,7 @@ impl Targets {
 
     fn run(self, db: OpenDatabase, operation: Operation, work: Work) -> Result<u8> {
         let Some(path) = &self.device else { return self.in_fleet(&db()?, work, None, |_| Ok(())) };
-        let device = load(path, &self.address, None)?;
+        let device = load(path, &self.address)?;
         self.options.report(&self.options.carry_out(path, &device, &self.appraisal, &operation)?)
     }
 
@@ -129,7 +129,7 @@ impl Erase {
                 ask(format!("all that is erasable, and any vault with its secrets, on {whom}"))
             });
         };
-        let device = load(path, &targets.address, None)?;
+        let device = load(path, &targets.address)?;
         let pieces = device.reference.offers().erasable.iter().map(|piece| &*piece.name);
         let vault = device.reference.vault().map(|_| "every key and item in the vault");
         let names = Vec::from_iter(pieces.chain(vault));
@@ -153,29 +153,58 @@ fn confirm(what: &str) -> Result<()> {
 impl Update {
     pub fn run(self, db: OpenDatabase) -> Result<u8> {
         let Self { release, soak: Soak { soak }, targets } = self;
+        let release = release.load()?;
         let Some(path) = &targets.device else {
-            let release = SignedRelease::load(&release)?;
             let work = Work::Update { release: release.reference.id(), soak };
             return targets.in_fleet(&db()?, work, Some(&release), |_| Ok(()));
         };
-        let device = load(path, &targets.address, None)?;
-        let file = release.join("reference.bin");
-        let expected = load(path, &targets.address, Some(file.clone()))?.reference;
-        let package = Package::load(&release, &expected)?.into();
-        let attempt = fastrand::u64(1..);
-        let is_other = expected.release() != device.reference.release();
-        let update = UpdateOperation { package, expected: expected.into(), attempt, soak };
-        let operation = Operation::Update(update);
+        let device = load(path, &targets.address)?;
+        let file = DeviceFile::load(path)?;
+        let data = data_for(&release, &file, path)?;
+        let reference = release.contents();
+        let given = data.as_ref().map(|data| data.parts(reference)).unwrap_or_default();
+        let own = reference.read_per_device_bytes(&file.data, path, &given)?;
+        let expected = reference.personalised(&own).expect("each part was read in its size");
+        let operation = Operation::Update(UpdateOperation {
+            package: release.package.clone().into(),
+            data: data.map(Arc::new),
+            expected: Arc::new(expected).into(),
+            attempt: fastrand::u64(1..),
+            soak,
+        });
         let outcome = targets.options.carry_out(path, &device, &targets.appraisal, &operation)?;
+        let new_reference =
+            (reference.release() != device.reference.release()).then_some(reference);
+        let new_data = (!given.is_empty()).then_some((reference, &own));
         if outcome.effect == Effect::Done
-            && is_other
-            && let Err(error) =
-                Reference::load(&file).and_then(|new| DeviceFile::point_at(path, &new))
+            && (new_reference.is_some() || new_data.is_some())
+            && let Err(error) = DeviceFile::point_at(path, new_reference, new_data)
         {
-            warn(format!("the device file still names the old reference: {error}"));
+            warn(format!("the device file still describes what the device ran before: {error}"));
         }
         targets.options.report(&outcome)
     }
+}
+
+/// Reads the package of per-device bytes for the device in `file`, if the user has named any.
+fn data_for(
+    release: &SignedRelease,
+    file: &DeviceFile,
+    path: &Path,
+) -> Result<Option<DataPackage>> {
+    let Some(folder) = &release.data else { return Ok(None) };
+    let reference = release.contents();
+    let id = file.id.as_ref().with_context(|| format!("{} has no `id`", path.display()))?;
+    let data = DataPackage::load(folder, id, reference, &release.package)?;
+    let is_current = |name: &str, bytes: &[u8]| {
+        let part = reference.parts().find(|part| part.name == name);
+        let held = part.zip(file.data.get(name)).and_then(|(part, file)| part.read(file).ok());
+        held.is_none_or(|held| held == bytes)
+    };
+    if let Some(part) = data.outdated_part(reference, is_current) {
+        bail!("the package of {id} would take {part} back to earlier bytes; sign it again");
+    }
+    Ok(Some(data))
 }
 
 impl Feed {

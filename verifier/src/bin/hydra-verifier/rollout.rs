@@ -1,14 +1,13 @@
 //! The `rollout` commands, which take a group to a release through canaries and waves.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
 use hydra_verifier::fleet::model::{RolloutPlan, RolloutState, StagedRollout, StagedStatus, word};
-use hydra_verifier::fleet::{Database, Edit, SignedRelease};
+use hydra_verifier::fleet::{Database, Edit};
 
-use crate::arguments::{Soak, TimeoutArguments, duration_or_zero};
+use crate::arguments::{ReleaseArguments, Soak, TimeoutArguments, duration_or_zero};
 use crate::output::{Format, Table, warn};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
@@ -50,9 +49,8 @@ pub struct RolloutChoice {
 
 #[derive(Args)]
 pub struct Start {
-    /// The folder of a release that `hydra-image sign` has signed
-    #[arg(long, value_name = "FOLDER")]
-    release: PathBuf,
+    #[command(flatten)]
+    release: ReleaseArguments,
     /// The group to update
     #[arg(long, value_name = "NAME")]
     group: String,
@@ -131,7 +129,7 @@ impl Command {
 
 impl Start {
     fn run(self, db: &Database) -> Result<()> {
-        let release = SignedRelease::load(&self.release)?;
+        let release = self.release.load()?;
         change(db, &self.format, |edit| {
             let devices = edit.members(&self.group)?.len();
             ensure!(devices > 0, "the group {} has no device", self.group);

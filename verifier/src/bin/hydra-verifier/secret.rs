@@ -98,7 +98,7 @@ impl Arguments {
 
 /// Delivers to the device with this file. The first vault that answers for it is enrolled.
 fn deliver(path: &Path, targets: &Targets, secret: &Secret) -> Result<Outcome> {
-    let device = load(path, &targets.address, None)?;
+    let device = load(path, &targets.address)?;
     let timeouts = targets.options.timeouts.into();
     let file = EnrolmentFile::beside(path);
     let cursor = WriteCursor::load(&targets.appraisal.cursor_file(path))?;

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use hydra_files::Reference;
 use hydra_identity::{File, Record};
 use hydra_manifest::Seed;
@@ -15,13 +15,39 @@ use super::parts::MAC_BYTES;
 use crate::board::Boot;
 use crate::capdl::{self, Image, Move};
 use crate::description::{Fill, System};
-use crate::ranges::pages_of;
+use crate::ranges::{pages_of, without};
+
+/// An upper bound on what the moves add to an image: 128 bytes for each page of 64 MiB, and padding.
+const MOST_TABLE_BYTES: usize = 4 << 20;
+
+/// The first byte of a MAC address has six bits for the number of a client.
+const MOST_CLIENTS: u64 = 64;
 
 pub struct Fills {
     /// The domain and the address of each kind of `hydra:fill` region that the system has.
     readers: Vec<Option<(String, u64)>>,
-    /// The domain and the address of each `<hydra:mac>` that is HYDRA's own.
-    macs: Vec<(String, u64)>,
+    macs: Vec<Mac>,
+}
+
+/// A `<hydra:mac>` that the loader fills from the identity.
+struct Mac {
+    domain: String,
+    address: u64,
+    /// The number of the application's client whose address this is. HYDRA's own has none.
+    client: Option<u8>,
+}
+
+impl Mac {
+    /// Returns the runs of bytes to copy, each as its offsets in HYDRA's address and in this one.
+    ///
+    /// A client's address is one byte for its number, and then the last five of HYDRA's. Those are
+    /// rotated, because HYDRA's own address may start with the same byte.
+    fn copies(&self) -> &'static [(Range<u64>, u64)] {
+        match self.client {
+            None => &[(0..MAC_BYTES, 0)],
+            Some(_) => &[(2..MAC_BYTES, 1), (1..2, MAC_BYTES - 1)],
+        }
+    }
 }
 
 impl Fills {
@@ -35,7 +61,12 @@ impl Fills {
             anyhow::Ok(Some((system.name(reader).to_owned(), address)))
         };
         let macs = system.all("hydra:mac").filter(|mac| mac.get("of").is_none());
-        let macs = macs.map(|mac| Ok((mac.parent().text("name")?.into(), mac.number("vaddr")?)));
+        let macs = macs.map(|mac| {
+            let client = mac.get("client").map(|_| mac.number("client")).transpose()?;
+            ensure!(client < Some(MOST_CLIENTS), mac.error("`client` is a number below 64"));
+            let domain = mac.parent().text("name")?.into();
+            Ok(Mac { domain, address: mac.number("vaddr")?, client: client.map(|n| n as u8) })
+        });
         Ok(Self {
             readers: Fill::ALL.into_iter().map(find).collect::<Result<_>>()?,
             macs: macs.collect::<Result<_>>()?,
@@ -62,6 +93,17 @@ impl Fills {
         }
     }
 
+    /// Writes the first byte of each client's MAC address. The loader adds the others at boot.
+    pub fn write_mac_prefixes(&self, image: &mut Image) -> Result<()> {
+        const LOCAL_UNICAST: u8 = 2;
+        for Mac { domain, address, client } in &self.macs {
+            if let Some(client) = client {
+                image.write(domain, *address, &[client << 2 | LOCAL_UNICAST])?;
+            }
+        }
+        Ok(())
+    }
+
     /// Returns the name of the vault's domain, if there is one.
     fn vault(&self) -> Option<&str> {
         self.readers[Fill::Vault as usize].as_ref().map(|(domain, _)| domain.as_str())
@@ -78,11 +120,15 @@ impl Fills {
     ) -> Result<Vec<u8>> {
         let mut moves = Vec::new();
         let size = size_of::<Record>();
-        for (domain, address) in &self.macs {
-            let from = boot.identity + File::MAC_OFFSET as u64;
-            let copies = moves_to(image, from, domain, *address..address + MAC_BYTES)?;
-            let copies = copies.context("a <hydra:mac> must lie in its domain's program")?;
-            moves.extend(copies.into_iter().map(|copy| Move { wipes: false, ..copy }));
+        for mac in &self.macs {
+            for (bytes, offset) in mac.copies() {
+                let from = boot.identity + File::MAC_OFFSET as u64 + bytes.start;
+                let to = mac.address + offset;
+                let copies =
+                    moves_to(image, from, &mac.domain, to..to + (bytes.end - bytes.start))?;
+                let copies = copies.context("a <hydra:mac> must lie in its domain's program")?;
+                moves.extend(copies.into_iter().map(|copy| Move { wipes: false, ..copy }));
+            }
         }
         for (from, fill) in (boot.identity..).step_by(size).zip([Fill::Secret, Fill::Network]) {
             if let Some((domain, page)) = &self.readers[fill as usize] {
@@ -115,7 +161,10 @@ impl Fills {
             }
             booted += region.end - region.start;
         }
-        moves.extend(cleared.into_iter().flat_map(Move::clearing));
+        // The loader must not clear itself, and this boot has overwritten that RAM anyway.
+        let loader_size = (image.bytes().len() + MOST_TABLE_BYTES).next_multiple_of(PAGE) as u64;
+        let loader = boot.image..boot.image + loader_size;
+        moves.extend(without(&cleared, &[loader]).into_iter().flat_map(Move::clearing));
 
         let finished = capdl::with_moves(image.bytes(), boot.image, &moves)
             .context("the image has no table")?;

@@ -31,8 +31,9 @@ impl Kind {
     }
 }
 
-/// The name under which a verdict lists a `<hydra:mac>` as left out.
+/// The names under which a verdict lists a `<hydra:mac>` that comes from the identity as left out.
 const MAC: &str = "HYDRA's MAC address";
+const DERIVED_MAC: &str = "a client's MAC address";
 
 /// The name of the per-device part that is the MAC address of one of the application's clients.
 pub const CLIENTS_MAC: &str = "mac-address";
@@ -76,7 +77,8 @@ pub fn of<'a>(domain: Element<'a>, program: &'a Program) -> Result<Vec<Declared<
 /// may have damaged them.
 pub fn kept_in_restarts<'a>(domain: Element<'a>, program: &Program) -> Result<Vec<Declared<'a>>> {
     let mut parts = declared(domain, program)?;
-    parts.iter_mut().filter(|part| part.name == MAC).for_each(|part| part.kind = Kind::Fixed);
+    let is_mac = |part: &&mut Declared| [MAC, DERIVED_MAC].contains(&part.name);
+    parts.iter_mut().filter(is_mac).for_each(|part| part.kind = Kind::Fixed);
     Ok(parts)
 }
 
@@ -84,14 +86,18 @@ fn declared<'a>(domain: Element<'a>, program: &Program) -> Result<Vec<Declared<'
     let mut parts: Vec<Declared> = Vec::new();
     for element in domain.children("hydra:mac") {
         let addresses = element.number("vaddr").map(|start| start..start + MAC_BYTES)?;
-        // A client's address is measured like the constants around it, without locks.
-        let is_clients = element.get("of").is_some();
+        let (name, kind) = match (element.get("of"), element.get("client")) {
+            (Some(_), _) => (CLIENTS_MAC, Kind::PerDevice { placed: true }),
+            (None, Some(_)) => (DERIVED_MAC, Kind::Mutable),
+            (None, None) => (MAC, Kind::Mutable),
+        };
         parts.push(Declared {
             element,
-            name: if is_clients { CLIENTS_MAC } else { MAC },
+            name,
             addresses,
-            kind: if is_clients { Kind::PerDevice { placed: true } } else { Kind::Mutable },
-            by_default: is_clients,
+            kind,
+            // A per-device address is measured like the constants around it, without locks.
+            by_default: kind != Kind::Mutable,
             writes_expected: false,
         });
     }

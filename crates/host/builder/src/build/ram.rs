@@ -87,9 +87,9 @@ pub fn uses(
 /// Returns the application's memory regions that would keep the last boot's bytes through a reset.
 ///
 /// seL4 clears only the RAM that it was built for. The Microkit tool may put a driver's rings
-/// outside that, and a driver that finds its old indices there does not work. Not listed are a
-/// region that nothing writes, which the boot loader fills, a guest's RAM, and a region at the
-/// identity's address, which the audit refuses.
+/// outside that, and a driver that finds its old indices there does not work. A guest's RAM may
+/// lie there too. Not listed are a region that nothing writes, which the boot loader fills, and a
+/// region at the identity's address, which the audit refuses.
 pub fn kept_through_reset(
     system: &System,
     board: &Board,
@@ -98,12 +98,10 @@ pub fn kept_through_reset(
     let mut places = Vec::new();
     for region in system.root.children("memory_region") {
         let Some(place) = region.physical()? else { continue };
-        let maps = || system.maps_of(region.name());
         if covered(&place, board.memory.ram.iter().cloned())
             && !kernel_ram.iter().any(|cleared| overlap(cleared, &place))
             && !overlap(&place, &board.boot.identity_page())
-            && maps().any(|map| map.is_writable())
-            && maps().all(|map| map.parent().is("protection_domain"))
+            && system.maps_of(region.name()).any(|map| map.is_writable())
         {
             places.push(place);
         }

@@ -5,11 +5,13 @@ use std::ops::Range;
 use anyhow::{Context, Result};
 use hydra_files::{Erasable, Offers, Reference};
 use hydra_manifest::{Area, List, Recovery};
-use hydra_protocol::PAGE;
+use hydra_protocol::{PAGE, Service};
 
 use super::editor::{Editor, TOO_MANY_PARTS};
 use super::recovery_plan::RecoveryPlan;
 use crate::ranges::pages_of;
+
+const MIB: usize = 1 << 20;
 
 impl Editor<'_> {
     /// Points the placeholder pages of the recovery domain's windows on programs at the real
@@ -33,13 +35,15 @@ impl Editor<'_> {
     }
 
     /// Returns what the reference tells a verifier about the recovery services.
-    pub fn offers(&self) -> Offers {
+    pub fn offers(&self, per_device_bytes: usize) -> Offers {
         let Some(recovery) = &self.plan.recovery else { return Offers::default() };
         let erasable = recovery.erasable.iter().map(|piece| Erasable {
             name: format!("{}/{}", self.system.name(piece.domain), piece.name),
             size: piece.addresses.end - piece.addresses.start,
         });
         let reporters = self.plan.reporters.iter().map(|reporter| reporter.domain);
+        // Later releases can have at least half a MiB more, without a new card.
+        let data_room = (per_device_bytes + MIB / 2).next_multiple_of(MIB) as u32;
         Offers {
             services: recovery.services.iter().map(|service| service.to_string()).collect(),
             healable: recovery.healable().collect(),
@@ -47,6 +51,7 @@ impl Editor<'_> {
             trial_s: recovery.trial_s,
             ticket_s: recovery.ticket_s,
             health_reports: reporters.map(|domain| self.system.name(domain).into()).collect(),
+            data_room: if recovery.services.has(Service::Update) { data_room } else { 0 },
         }
     }
 

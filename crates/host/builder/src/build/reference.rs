@@ -21,6 +21,7 @@ impl Editor<'_> {
         let supervised = children.chain(self.plan.watched.iter().map(|w| (w.id, name(w.domain))));
         let regions = self.plan.regions.iter().map(|region| self.region(region));
         let reference = Reference::new(supervised.collect(), regions.collect::<Result<_>>()?);
+        let per_device_bytes = reference.placed_parts().map(PerDeviceRange::size).sum();
         let image = Sha256::digest(self.image.bytes());
         let (unmeasured, coverage) = self.coverage(board)?;
         let macs = self.macs()?.into_iter().filter(|mac| profile.allows_mac(*mac));
@@ -28,7 +29,7 @@ impl Editor<'_> {
             .taken_from(hex::encode(image), unmeasured)
             .with_coverage(coverage)
             .with_macs(macs)
-            .with_offers(self.offers())
+            .with_offers(self.offers(per_device_bytes))
             .with_inspected(self.inspected())
             .with_replicated(self.replicated()?)
             .with_vault(self.plan.vault.as_ref().map(|vault| vault.offer.clone())))

@@ -182,8 +182,10 @@ impl Release {
         }
         fills.write(&mut image, Fill::Targets, &manifest)?;
         fills.write(&mut image, Fill::Labels, &labels(&reference, &inputs.hint)?)?;
+        fills.write_mac_prefixes(&mut image)?;
         let finished = fills.finish(&image, &board.boot, &reference, cleared)?;
         let per_device = reference.placed_file().map_or(0, |(_, size)| size as u64);
+        let per_device = per_device.max(reference.offers().data_room.into());
         let ram = ram::uses(&image, finished.len() as u64, per_device, &board, &sdk.ram()?);
         ram::check(&ram, &board)?;
         let audit = Audit::new(finished.clone(), &claims, &board)?;

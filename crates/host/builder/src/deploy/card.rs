@@ -16,9 +16,11 @@ use hydra_block::layout::partition_table;
 use hydra_block::{PARTITION_TABLE, SECTOR};
 use hydra_evidence::commands::{COPY_SECTORS, store_sectors};
 use hydra_files::{Package, Reference};
+use hydra_recovery::DataArea;
 use hydra_recovery::card::{
     ANCHOR, AREA, Anchor, COUNTER, FALLBACK_NOTE, FILES, Record, SLOTS, STATES, State, TRIED,
 };
+use zerocopy::FromZeros;
 use zeroize::Zeroizing;
 
 use super::card_file::{CardFile, Placement};
@@ -29,6 +31,9 @@ use super::shared_disk::{self, VOLUME_LABEL, Wanted};
 use crate::board::Board;
 
 const BYTES: u64 = AREA.end * SECTOR as u64;
+
+/// The name and the contents of a file for the FAT partition.
+type OwnFile = (String, Zeroizing<Vec<u8>>);
 
 #[derive(Args)]
 pub struct Card {
@@ -75,12 +80,21 @@ impl Card {
         let release = self.release.display();
         let certificate = self.certificate.display();
         ensure!(signed.is_signed_by(&key), "{release} is not signed with the key of {certificate}");
-        let id = super::identity::read_settings(&self.device_folder())?.id().to_owned();
+        let settings = super::identity::read_settings(&self.device_folder())?;
         let board = Board::load(&self.release)?;
         let scripts = Scripts::new(&board, &reference);
-        // The script depends on where the partitions go. This first try only checks the inputs.
-        self.file_system(&reference, &self.commands(&scripts, &board, Placement::Whole)?)?;
-        let anchor = Anchor { key, board: manifest.board, layout: manifest.layout };
+        let own_files = self.read_own_files(&reference)?;
+        let data_room = reference.offers().data_room;
+        let mut anchor =
+            Anchor { key, board: manifest.board, layout: manifest.layout, ..Anchor::new_zeroed() };
+        if data_room != 0 {
+            anchor.data_room = data_room.into();
+            anchor.bare_layout = Scripts::bare_layout(&board);
+            anchor.device = settings.id;
+        }
+        // The script for a shared disk depends on where the partitions go. This try only shows that
+        // a script can be made, before the disk is changed.
+        boot_script(&self.commands(&scripts, &board, Placement::Whole)?)?;
         let state = State::new(manifest).encode();
 
         // With the release in both slots, U-Boot has one to start if the other is damaged.
@@ -96,11 +110,15 @@ impl Card {
         let write = || -> Result<OldVault> {
             let mut card = self.open(&board)?;
             let commands = self.commands(&scripts, &board, card.placement)?;
-            let files = self.file_system(&reference, &commands)?;
-            let old_vault = self.prepare_vault(&mut card, &id)?;
+            let files = file_system(&own_files, &commands)?;
+            let old_vault = self.prepare_vault(&mut card, settings.id())?;
             card.write_at(FILES.start, &files)?;
             for (sector, bytes) in pieces {
                 card.write_at(sector, bytes)?;
+            }
+            // The slots start out with the per-device bytes in the card's file.
+            for slot in SLOTS.into_iter().filter(|_| data_room != 0) {
+                card.write_at(DataArea::new(slot, data_room).record, &[0; SECTOR])?;
             }
             if let Placement::Whole = card.placement {
                 let entries = &partition_table()[PARTITION_TABLE..];
@@ -196,24 +214,32 @@ impl Card {
         Ok(CardFile::whole(card))
     }
 
-    /// Returns the bytes of the FAT partition.
-    fn file_system(&self, reference: &Reference, commands: &str) -> Result<Zeroizing<Vec<u8>>> {
+    /// Reads the files that are this device's own: its per-device bytes, and its identity.
+    fn read_own_files(&self, reference: &Reference) -> Result<Vec<OwnFile>> {
         let folder = self.device_folder();
-        let mut bytes = Zeroizing::new(vec![0; (FILES.end - FILES.start) as usize * SECTOR]);
-        let options = fatfs::FormatVolumeOptions::new().volume_label(VOLUME_LABEL);
-        fatfs::format_volume(Cursor::new(&mut bytes[..]), options)?;
-        let volume = fatfs::FileSystem::new(Cursor::new(&mut bytes[..]), fatfs::FsOptions::new())?;
-        volume.root_dir().create_file("boot.scr")?.write_all(&boot_script(commands)?)?;
-        volume.root_dir().create_file(SLOTS_SCRIPT)?.write_all(commands.as_bytes())?;
         let per_device = reference.placed_file().map(|(name, _)| name);
-        for name in per_device.as_deref().into_iter().chain(["identity.bin"]) {
+        let read = |name: String| {
             let fix = "provision the device for this release; a card has 31 MiB for its files";
-            let file = Zeroizing::new(hydra_files::read(&folder.join(name), 31 << 20, fix)?);
-            volume.root_dir().create_file(name)?.write_all(&file)?;
-        }
-        volume.unmount()?;
-        Ok(bytes)
+            let bytes = hydra_files::read(&folder.join(&name), 31 << 20, fix)?;
+            Ok((name, Zeroizing::new(bytes)))
+        };
+        per_device.into_iter().chain(["identity.bin".into()]).map(read).collect()
     }
+}
+
+/// Returns the bytes of the FAT partition.
+fn file_system(own_files: &[OwnFile], commands: &str) -> Result<Zeroizing<Vec<u8>>> {
+    let mut bytes = Zeroizing::new(vec![0; (FILES.end - FILES.start) as usize * SECTOR]);
+    let options = fatfs::FormatVolumeOptions::new().volume_label(VOLUME_LABEL);
+    fatfs::format_volume(Cursor::new(&mut bytes[..]), options)?;
+    let volume = fatfs::FileSystem::new(Cursor::new(&mut bytes[..]), fatfs::FsOptions::new())?;
+    volume.root_dir().create_file("boot.scr")?.write_all(&boot_script(commands)?)?;
+    volume.root_dir().create_file(SLOTS_SCRIPT)?.write_all(commands.as_bytes())?;
+    for (name, file) in own_files {
+        volume.root_dir().create_file(name)?.write_all(file)?;
+    }
+    volume.unmount()?;
+    Ok(bytes)
 }
 
 /// Wraps boot commands as the `boot.scr` that stock U-Boot looks for.

@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use hkdf::Hkdf;
-use hydra_files::{DeviceFile, Reference, key};
+use hydra_files::{DeviceFile, PerDeviceBytes, PerDeviceRange, Reference, key, part_files};
 use hydra_identity::{Settings, specified};
 use hydra_protocol::{DeviceKey, Platform};
 use sha2::Sha256;
 
-use super::data::PerDeviceData;
+use super::data::DataFiles;
 use super::folder::make_folder;
 use super::identity::{self, Identity, MacAddress};
 
@@ -48,8 +48,7 @@ pub struct Provisioning {
     pub fleet_secret: Option<DeviceKey>,
     /// Whether a device that exists may get other settings or another release.
     pub update: bool,
-    /// A file for each per-device byte range, by name. `{id}` in a path stands for the device's id.
-    pub data: Vec<(String, String)>,
+    pub data: DataFiles,
     pub rotation: Rotation,
 }
 
@@ -68,6 +67,7 @@ impl Provisioning {
     /// that an error about it starts with, such as its file and line.
     pub fn run(&self, identities: &[(String, Identity)]) -> Result<Vec<Outcome>> {
         let reference = Reference::load(&self.release.join("reference.bin"))?;
+        self.data.check_names(&reference)?;
         let shared =
             Path::new(REFERENCES).join(hex::encode(reference.release())).with_extension("bin");
         make_folder(&self.out.join(REFERENCES))?;
@@ -81,8 +81,11 @@ impl Provisioning {
             let name = identity.id.to_string().to_lowercase();
             let folder = self.out.join(identity.id.to_string());
             let before = old.get(&name);
-            let data =
-                PerDeviceData::gather(&reference, &self.data, &folder, before.map(|d| &d.file));
+            let old_file = |part: &str| Some(folder.join(before?.file.data.get(part)?));
+            let read = |part: &PerDeviceRange| {
+                Ok((part.name.clone(), self.data.read(part, &identity.id.to_string(), old_file)?))
+            };
+            let data: Result<PerDeviceBytes> = reference.parts().map(read).collect();
             let data = data.context(place.clone())?;
             let device = self.plan(identity, before, &shared, &data).context(place.clone())?;
             let is_new = new.insert(name, device.clone()).is_none();
@@ -104,7 +107,10 @@ impl Provisioning {
         if Reference::load(&self.out.join(&shared)).is_err() {
             reference.save(&self.out.join(&shared))?;
         }
-        planned.iter().map(|(_, before, device, data)| self.write(device, *before, data)).collect()
+        planned
+            .iter()
+            .map(|(_, before, device, data)| self.write(device, *before, &reference, data))
+            .collect()
     }
 
     fn plan(
@@ -112,7 +118,7 @@ impl Provisioning {
         identity: &Identity,
         old: Option<&Device>,
         reference: &Path,
-        data: &PerDeviceData,
+        data: &PerDeviceBytes,
     ) -> Result<Device> {
         let id = identity.id.to_string();
         let mut settings =
@@ -127,7 +133,7 @@ impl Provisioning {
             address: identity.address.clone().or(kept).or(identity.address_with(&settings)),
             key: old.map_or("device.key".into(), |old| old.file.key.clone()),
             reference: Path::new("..").join(reference),
-            data: data.names(),
+            data: part_files(data),
         };
         if let Some(old) = old {
             let old_id = old.settings.id();
@@ -153,7 +159,13 @@ impl Provisioning {
         Ok(Device { file, settings })
     }
 
-    fn write(&self, new: &Device, old: Option<&Device>, data: &PerDeviceData) -> Result<Outcome> {
+    fn write(
+        &self,
+        new: &Device,
+        old: Option<&Device>,
+        reference: &Reference,
+        data: &PerDeviceBytes,
+    ) -> Result<Outcome> {
         if old == Some(new) {
             return Ok(Outcome::Unchanged);
         }
@@ -173,7 +185,7 @@ impl Provisioning {
             Some(secret) => derive(secret, "vault", &new.settings),
             None => identity::random_seed()?,
         };
-        let new_data = data.write(&folder)?;
+        let new_data = reference.write_per_device_bytes(data, &folder)?;
         identity::write(&folder, &new.file, &new.settings, &key, seed)?;
         Ok(old.map_or(Outcome::Made, |old| Outcome::Changed {
             identity: new_data || old.settings != new.settings,

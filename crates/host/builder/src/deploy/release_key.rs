@@ -1,4 +1,4 @@
-//! Reads the release key and its certificate, and signs an update's manifest with the key.
+//! Reads the release key and its certificate, and signs manifests with the key.
 
 use std::path::Path;
 use std::process::Command;
@@ -17,14 +17,10 @@ use zeroize::Zeroizing;
 
 const FIX: &str = "make a key and its certificate as in docs/guides/verified-boot.md";
 
-/// Signs a manifest with the RSA-2048 private key in a PEM file.
-pub fn sign_manifest(manifest: Manifest, key: &Path) -> Result<Signed> {
-    Ok(sign(manifest, key)?.0)
-}
-
-/// Returns the modulus of a private key, if U-Boot and the recovery domain can check what it signs.
-pub fn check_key(key: &Path) -> Result<Number> {
-    Ok(sign(Manifest { header: HEADER, ..Manifest::new_zeroed() }, key)?.1)
+/// An RSA-2048 private key, whose signatures U-Boot and the recovery domain can check.
+pub struct ReleaseKey {
+    key: PrivateKey,
+    pub(super) modulus: Number,
 }
 
 /// Returns the modulus of the key that a certificate is for. The certificate is in PEM or DER.
@@ -40,27 +36,43 @@ pub fn public_key(path: &Path) -> Result<Number> {
     key.and_then(|key| modulus(key.modulus)).with_context(|| not_rsa_2048(path))
 }
 
-/// Returns the signed manifest, and the modulus with which a device can check it.
-fn sign(manifest: Manifest, path: &Path) -> Result<(Signed, Number)> {
-    let der = read_private_key(path)?;
-    // PKCS #8 wraps the key's PKCS #1 form, and names the algorithm that the key is for.
-    let pkcs8 = PrivateKeyInfoRef::from_der(&der).ok();
-    let pkcs1 = pkcs8.as_ref().map_or(&der[..], |info| info.private_key.as_bytes());
-    let key = RsaPrivateKeyRef::from_der(pkcs1).ok().with_context(|| not_rsa_2048(path))?;
-    let modulus = modulus(key.modulus).with_context(|| not_rsa_2048(path))?;
-    let is_only_for_pss = pkcs8.is_some_and(|info| info.algorithm.oid != ALGORITHM_OID);
-    let problem =
-        "its public exponent is not 65537, or it is only for PSS, so no device could check it";
-    let is_usable = !is_only_for_pss && key.public_exponent.as_bytes() == [1, 0, 1];
-    ensure!(is_usable, "{}: {problem}", path.display());
+impl ReleaseKey {
+    /// Reads a key in PEM, and refuses one that no device could use.
+    pub fn load(path: &Path) -> Result<Self> {
+        let der = read_private_key(path)?;
+        // PKCS #8 wraps the key's PKCS #1 form, and names the algorithm that the key is for.
+        let pkcs8 = PrivateKeyInfoRef::from_der(&der).ok();
+        let pkcs1 = pkcs8.as_ref().map_or(&der[..], |info| info.private_key.as_bytes());
+        let key = RsaPrivateKeyRef::from_der(pkcs1).ok().with_context(|| not_rsa_2048(path))?;
+        let modulus = modulus(key.modulus).with_context(|| not_rsa_2048(path))?;
+        let is_only_for_pss = pkcs8.is_some_and(|info| info.algorithm.oid != ALGORITHM_OID);
+        let problem =
+            "its public exponent is not 65537, or it is only for PSS, so no device could check it";
+        let is_usable = !is_only_for_pss && key.public_exponent.as_bytes() == [1, 0, 1];
+        ensure!(is_usable, "{}: {problem}", path.display());
 
-    let key = signing_key(&key).with_context(|| format!("{} is damaged", path.display()))?;
-    let digest = Sha256::digest(manifest.as_bytes());
-    let signature =
-        key.pkcs1v15_sign_prehash_with_rng::<Sha256, _>(&mut getrandom::SysRng, &digest)?;
-    let signed = Signed { manifest, signature: signature[..].try_into()? };
-    ensure!(signed.is_signed_by(&modulus), "no device would accept the signed manifest");
-    Ok((signed, modulus))
+        let key = signing_key(&key).with_context(|| format!("{} is damaged", path.display()))?;
+        let key = Self { key, modulus };
+        let trial = key.sign_manifest(Manifest { header: HEADER, ..Manifest::new_zeroed() })?;
+        ensure!(
+            trial.is_signed_by(&modulus),
+            "no device would accept what {} signs",
+            path.display()
+        );
+        Ok(key)
+    }
+
+    pub fn sign_manifest(&self, manifest: Manifest) -> Result<Signed> {
+        Ok(Signed { manifest, signature: self.sign(manifest.as_bytes())? })
+    }
+
+    pub(super) fn sign(&self, message: &[u8]) -> Result<Number> {
+        let digest = Sha256::digest(message);
+        let signature = self
+            .key
+            .pkcs1v15_sign_prehash_with_rng::<Sha256, _>(&mut getrandom::SysRng, &digest)?;
+        Ok(signature[..].try_into()?)
+    }
 }
 
 /// Converts a parsed key. The `rsa` crate's own conversion would refuse one with over two primes.

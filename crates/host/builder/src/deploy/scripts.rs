@@ -6,10 +6,12 @@ use std::mem::offset_of;
 use hydra_block::SECTOR;
 use hydra_files::Reference;
 use hydra_manifest::Seed;
+use hydra_recovery::DataArea;
 use hydra_recovery::card::{
     CRC, FALLBACK_MARK, FALLBACK_NOTE, HEADER, Phase, SLOT_SECTORS, SLOTS, STATES, Slot, State,
     TRIED,
 };
+use hydra_recovery::signed::DATA_HEADER;
 use sha2::{Digest, Sha256};
 
 use super::card_file::Placement;
@@ -25,25 +27,37 @@ pub struct Scripts<'a> {
     board: &'a Board,
     /// The name and the size of the file with the per-device bytes.
     per_device: Option<(String, usize)>,
+    /// The room in each slot for per-device bytes that have come over the network.
+    data_room: u32,
     loads_identity: bool,
 }
 
 impl<'a> Scripts<'a> {
     pub fn new(board: &'a Board, reference: &Reference) -> Self {
-        Self { board, per_device: reference.placed_file(), loads_identity: true }
+        Self {
+            board,
+            per_device: reference.placed_file(),
+            data_room: reference.offers().data_room,
+            loads_identity: true,
+        }
     }
 
     pub fn without_identity(board: &'a Board) -> Self {
-        Self { board, per_device: None, loads_identity: false }
+        Self { board, per_device: None, data_room: 0, loads_identity: false }
     }
 
     /// Returns a digest of which files the commands load for the release, and where. A card's
-    /// commands never change, so the card accepts only releases with the same digest.
+    /// commands never change, so a release with another digest needs per-device bytes of its own.
     pub fn layout(&self) -> [u8; 16] {
         let name = self.per_device.as_ref().map_or("", |(name, _)| name);
         let shared = self.board.shared_partition.map_or(String::new(), |index| format!(" {index}"));
         let digest = Sha256::digest(format!("{:#x} {name}{shared}", self.board.boot.identity));
         std::array::from_fn(|index| digest[index])
+    }
+
+    /// Returns the [`Self::layout`] of a release that has no per-device bytes.
+    pub fn bare_layout(board: &'a Board) -> [u8; 16] {
+        Self::without_identity(board).layout()
     }
 
     /// Returns commands that start `loader.img`, which has `size` bytes, without any check.
@@ -66,7 +80,8 @@ impl<'a> Scripts<'a> {
     /// board, since reaching their end would leave U-Boot at its prompt.
     pub fn verified(&self) -> String {
         let Boot { fit, disk, .. } = &self.board.boot;
-        self.script(&[self.boot_fit(&format!("load {disk} {fit:#x} release.itb")), "reset".into()])
+        let load = format!("{}load {disk} {fit:#x} release.itb", self.load_data());
+        self.script(&[self.boot_fit(&load), "reset".into()])
     }
 
     /// Returns commands that start the active slot or, once, the slot on trial. If `bootm` refuses
@@ -83,16 +98,13 @@ impl<'a> Scripts<'a> {
         let number = partition.split(':').next().unwrap_or_default();
         let [tried_sector, note_sector] = [TRIED, FALLBACK_NOTE].map(on_disk);
         let tried = fit + SECTOR as u64;
-        let computed = fit + 2 * SECTOR as u64;
+        let computed = self.crc_address();
         let field = |offset: usize| format!("*{:#x}", fit + (HEADER + offset) as u64);
         let [first, second] =
             STATES.map(on_disk).map(|sector| format!("{bus} read {fit:#x} {sector:#x} 1"));
         let phase = field(offset_of!(State, phase));
         let serial = offset_of!(State, serial);
-        let is_whole = format!(
-            "crc32 {fit:#x} {CRC:#x} {computed:#x} && itest.l *{computed:#x} == *{:#x}",
-            fit + CRC as u64
-        );
+        let is_whole = self.is_whole();
         let is_untried = format!(
             "{bus} read {tried:#x} {tried_sector:#x} 1 && itest.l *{:#x} != {}",
             tried + (HEADER + serial) as u64,
@@ -100,20 +112,28 @@ impl<'a> Scripts<'a> {
         );
         let [active, inactive] =
             [("active", offset_of!(State, active)), ("inactive", offset_of!(State, inactive))];
+        let places = SLOTS.map(|slot| {
+            let record = DataArea::new(slot, self.data_room).record;
+            [slot, record, record + 1].map(on_disk)
+        });
         let [find_active, find_inactive] = [active, inactive].map(|(name, slot)| {
             let [first, sectors] = [offset_of!(Slot, first), offset_of!(Slot, sectors)];
-            find_slot(name, &field(slot + first), &field(slot + sectors), SLOTS.map(on_disk))
+            find_slot(name, &field(slot + first), &field(slot + sectors), places)
         });
         let [boot_active, boot_inactive] = [active, inactive].map(|(name, _)| {
-            self.boot_fit(&format!(
-                "itest ${name} != 0 && {bus} read {fit:#x} ${name} ${name}_sectors"
-            ))
+            let sectors = ["", "_record", "_data"].map(|suffix| format!("${name}{suffix}"));
+            self.boot_slot(
+                bus,
+                &format!("itest ${name} != 0"),
+                sectors,
+                &format!("${name}_sectors"),
+            )
         });
         // The state may not describe the other slot's image, so all of that slot is read.
-        let [boot_first, boot_second] = SLOTS.map(on_disk).map(|slot| {
-            self.boot_fit(&format!(
-                "itest $active != {slot:#x} && {bus} read {fit:#x} {slot:#x} {SLOT_SECTORS:#x}"
-            ))
+        let [boot_first, boot_second] = places.map(|place| {
+            let sectors = place.map(|sector| format!("{sector:#x}"));
+            let is_other = format!("itest $active != {}", sectors[0]);
+            self.boot_slot(bus, &is_other, sectors, &format!("{SLOT_SECTORS:#x}"))
         });
         let start_watchdog = self.board.watchdog_commands().join("; ");
         let script = self.script(&[
@@ -161,12 +181,52 @@ impl<'a> Scripts<'a> {
         options.iter().map(|option| format!("CONFIG_{option}=y\n")).collect()
     }
 
+    /// Returns commands that start a slot if `condition` holds. `sectors` are the first sectors of
+    /// its image, of its record of per-device bytes and of those bytes.
+    ///
+    /// A slot without a record takes the card's file. A record that is there but not whole stops
+    /// the boot, as [`DataArea::manifest`] expects.
+    fn boot_slot(&self, bus: &str, condition: &str, sectors: [String; 3], length: &str) -> String {
+        let boot = &self.board.boot;
+        let fit = boot.fit;
+        let [image, record, data] = sectors;
+        let start = self.boot_fit(&format!("{bus} read {fit:#x} {image} {length}"));
+        let from_file = self.load_data();
+        if self.data_room == 0 {
+            return format!("{condition} && {from_file}{start}");
+        }
+        let read_record = format!("{condition} && {bus} read {fit:#x} {record} 1");
+        let words = DATA_HEADER.as_chunks().0.iter().map(|word| u32::from_le_bytes(*word));
+        let differences = (fit..).step_by(size_of::<u32>()).zip(words).take(2);
+        let has_none = String::from_iter(
+            differences.map(|(at, word)| format!("itest.l *{at:#x} != {word:#x} && ")),
+        );
+        let is_whole = self.is_whole();
+        let room = self.data_room as usize / SECTOR;
+        let from_slot = format!("{bus} read {:#x} {data} {room:#x}", boot.data());
+        format!(
+            "{read_record} && {has_none}{from_file}{start}; \
+             {read_record} && {is_whole} && {from_slot} && {start}"
+        )
+    }
+
+    /// Returns a condition that holds if the record that was read last has the right CRC.
+    fn is_whole(&self) -> String {
+        let fit = self.board.boot.fit;
+        let computed = self.crc_address();
+        let stored = fit + CRC as u64;
+        format!("crc32 {fit:#x} {CRC:#x} {computed:#x} && itest.l *{computed:#x} == *{stored:#x}")
+    }
+
+    fn crc_address(&self) -> u64 {
+        self.board.boot.fit + 2 * SECTOR as u64
+    }
+
     /// Returns a command that starts what `load` loads, but only if that is a FIT. `bootm` checks
     /// no signature on an image of another format.
     fn boot_fit(&self, load: &str) -> String {
-        let data = self.load_data();
         let fit = self.board.boot.fit;
-        format!("{data}{load} && itest.l *{fit:#x} == {FIT_MAGIC:#x} && bootm {fit:#x}#release")
+        format!("{load} && itest.l *{fit:#x} == {FIT_MAGIC:#x} && bootm {fit:#x}#release")
     }
 
     /// Returns a condition that loads the per-device bytes. A device must not start unless the file
@@ -233,14 +293,18 @@ fn only_with(commands: &[(&str, String, &str)], script: &str) -> String {
 /// Returns commands that set the variable `name` to a slot's first sector, or to zero if the state
 /// names no slot, and `name_sectors` to a length that covers the slot's image. The arguments
 /// `first` and `sectors` are the state's fields, in the form that `itest` reads, and `on_disk` has
-/// the disk's number for each slot's first sector.
+/// the disk's numbers for each slot's image, record and per-device bytes. The last two go into
+/// `name_record` and `name_data`.
 ///
 /// Only `setexpr` could copy a field into a variable, and the ODROID-C4's U-Boot lacks it. So the
 /// commands compare each field with a list of values. That also bounds the read, which matters
 /// because the state is not signed, and a longer read would overwrite U-Boot.
-fn find_slot(name: &str, first: &str, sectors: &str, on_disk: [u64; 2]) -> String {
-    let places = SLOTS.iter().zip(on_disk).map(|(slot, sector)| {
-        format!("; if itest.l {first} == {slot:#x}; then setenv {name} {sector:#x}; fi")
+fn find_slot(name: &str, first: &str, sectors: &str, on_disk: [[u64; 3]; 2]) -> String {
+    let places = SLOTS.iter().zip(on_disk).map(|(slot, [image, record, data])| {
+        format!(
+            "; if itest.l {first} == {slot:#x}; then setenv {name} {image:#x}; \
+             setenv {name}_record {record:#x}; setenv {name}_data {data:#x}; fi"
+        )
     });
     let places = String::from_iter(places);
     let lengths = String::from_iter(lengths().iter().map(|length| format!(" {length:x}")));

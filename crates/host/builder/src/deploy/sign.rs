@@ -6,14 +6,15 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use hydra_block::SECTOR;
 use hydra_files::{Package, Reference, Visibility};
 use hydra_protocol::Service;
 use hydra_recovery::card::SLOT_BYTES;
-use hydra_recovery::signed::{HEADER, Manifest, Signed};
+use hydra_recovery::signed::{HEADER, Manifest};
 use sha2::{Digest, Sha256};
 use zerocopy::IntoBytes;
 
-use super::release_key::{check_key, public_key, sign_manifest};
+use super::release_key::{ReleaseKey, public_key};
 use super::scripts::Scripts;
 use crate::arch::LINUX_HEADER;
 use crate::board::Board;
@@ -48,7 +49,7 @@ impl Signing {
     pub fn run(&self, version: u64) -> Result<SignedFiles> {
         let board = Board::load(&self.release)?;
         let reference = Reference::load(&self.release.join("reference.bin"))?;
-        self.check_key()?;
+        let key = self.load_key()?;
         let scratch = tempfile::tempdir().context("cannot make a scratch folder")?;
         let fit = self.make_fit(&board, scratch.path())?;
 
@@ -59,7 +60,7 @@ impl Signing {
             files.push((tree.canonicalize()?, fs::read(scratch.path().join(CONTROL_TREE))?));
         }
         if reference.offers().has(Service::Update) {
-            let signed = self.sign_update(&board, &reference, &fit, version)?;
+            let signed = key.sign_manifest(manifest(&board, &reference, &fit, version)?)?;
             let path = written.update.insert(self.release.join(Package::SIGNATURE));
             files.push((path.clone(), signed.as_bytes().to_vec()));
         }
@@ -70,19 +71,19 @@ impl Signing {
 
     /// Refuses a key or a certificate that U-Boot could not use. `mkimage` signs with any RSA key
     /// and still names it RSA-2048.
-    fn check_key(&self) -> Result<()> {
+    fn load_key(&self) -> Result<ReleaseKey> {
         let key = self.key.display();
-        let modulus = check_key(&self.key)
+        let loaded = ReleaseKey::load(&self.key)
             .with_context(|| format!("{key} must be an RSA-2048 private key in PEM"))?;
         if self.control_tree.is_some() {
             let certificate = self.key.with_extension("crt");
             ensure!(
-                public_key(&certificate)? == modulus,
+                public_key(&certificate)? == loaded.modulus,
                 "{} is not the certificate of {key}, so U-Boot would refuse the release",
                 certificate.display()
             );
         }
-        Ok(())
+        Ok(loaded)
     }
 
     /// Returns the signed FIT, and leaves any changed control tree in `scratch`.
@@ -124,33 +125,27 @@ impl Signing {
         );
         Ok(fs::read(scratch.join("release.itb"))?)
     }
+}
 
-    /// Signs a FIT for devices to take as an update.
-    fn sign_update(
-        &self,
-        board: &Board,
-        reference: &Reference,
-        image: &[u8],
-        version: u64,
-    ) -> Result<Signed> {
-        ensure!(
-            image.len() as u64 <= SLOT_BYTES,
-            "the signed image is over {} MiB, and no slot holds more; shrink the system",
-            SLOT_BYTES >> 20
-        );
-        let mut name = [0; _];
-        name.iter_mut().zip(board.microkit_board.bytes()).for_each(|(to, byte)| *to = byte);
-        let manifest = Manifest {
-            header: HEADER,
-            board: name,
-            layout: Scripts::new(board, reference).layout(),
-            release: reference.release(),
-            version: version.into(),
-            size: (image.len() as u64).into(),
-            digest: Sha256::digest(image).into(),
-        };
-        sign_manifest(manifest, &self.key)
-    }
+/// Describes a FIT for devices to take as an update.
+fn manifest(board: &Board, reference: &Reference, image: &[u8], version: u64) -> Result<Manifest> {
+    let most = SLOT_BYTES - u64::from(reference.offers().data_room) - SECTOR as u64;
+    ensure!(
+        image.len() as u64 <= most,
+        "the signed image is over {} MiB, and no slot holds more; shrink the system",
+        (most + SECTOR as u64) >> 20
+    );
+    let mut name = [0; _];
+    name.iter_mut().zip(board.microkit_board.bytes()).for_each(|(to, byte)| *to = byte);
+    Ok(Manifest {
+        header: HEADER,
+        board: name,
+        layout: Scripts::new(board, reference).layout(),
+        release: reference.release(),
+        version: version.into(),
+        size: (image.len() as u64).into(),
+        digest: Sha256::digest(image).into(),
+    })
 }
 
 /// Puts Linux's header, in a page of its own, in front of the image. U-Boot starts Linux with DMA

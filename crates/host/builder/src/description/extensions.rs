@@ -66,7 +66,7 @@ pub fn check_extensions(element: Element) -> Result<()> {
         (None, _) => &[],
         (Some(NAMESPACE), "attestable") => &["name", "mr", "elf", "writes", "kind", "locks"],
         (Some(NAMESPACE), "part") => &["symbol", "section", "kind", "locks", "writes"],
-        (Some(NAMESPACE), "mac") => &["vaddr", "of"],
+        (Some(NAMESPACE), "mac") => &["vaddr", "of", "client"],
         (Some(NAMESPACE), "device") => &["name", "vaddr", "irq_id", "optional"],
         (Some(NAMESPACE), "restart" | "reports_health" | "inspector") => &[],
         (Some(NAMESPACE), "rule") => &["field", "kind", "values"],

@@ -151,6 +151,8 @@ pub struct Network {
     pub sddf: Option<Name>,
     #[serde(default)]
     pub per_device_macs: Vec<Name>,
+    #[serde(default)]
+    pub built_in_macs: Vec<Name>,
     pub domain: Option<Name>,
     pub channel: Option<Spanned<u8>>,
 }

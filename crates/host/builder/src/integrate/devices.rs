@@ -184,13 +184,14 @@ impl<'a> Application<'a> {
                 domain: Some(domain),
                 channel: Some(channel),
                 per_device_macs,
-            } if per_device_macs.is_empty() => {
+                built_in_macs,
+            } if per_device_macs.is_empty() && built_in_macs.is_empty() => {
                 let end = ChannelEnd { domain: domain.clone(), channel: channel.clone() };
                 self.connect_network(&end, draft).map(|()| Carrier::Channel(end))
             }
             _ => bail!(self.config.error(
                 network,
-                "give either `sddf`, or `domain` and `channel`; `per-device-macs` needs `sddf`"
+                "give either `sddf`, or `domain` and `channel`; the lists of MAC addresses need `sddf`"
             )),
         }
     }

@@ -153,7 +153,7 @@ impl Application<'_> {
         if let Some(driver) = sddf.first().map(|driver| self.system.name(*driver)) {
             starter.paragraph("HYDRA joins this sDDF driver's network as one more client, with its own MAC and IP address.");
             starter.line(&format!("[network]\nsddf = {}", quoted(driver)));
-            starter.comment("Your clients have the same MAC address on every device, unless they are named here.");
+            starter.comment("Each client's MAC address is derived from HYDRA's. To choose one for each device, name the client here.");
             starter.comment("per-device-macs = []");
             starter.notes.push(printable(&format!("HYDRA shares the network of {driver}")));
         } else if keeps(&needs, "nic") {

@@ -53,3 +53,14 @@ CREATE TABLE vaults (
     doubt       TEXT, -- why what last answered is not known to be this vault
     proof_limit TEXT -- what its last proof left open
 ) STRICT;
+
+-- The signed per-device bytes that an update to this release is to send the device.
+CREATE TABLE data_packages (
+    device  INTEGER NOT NULL REFERENCES devices ON DELETE CASCADE,
+    release TEXT NOT NULL REFERENCES releases ON DELETE CASCADE,
+    package BLOB NOT NULL,
+    PRIMARY KEY (device, release)
+) STRICT;
+
+-- Whether the bytes are from such a package, and no update has yet been shown to keep them.
+ALTER TABLE given_bytes ADD tentative INTEGER NOT NULL DEFAULT 0;

@@ -7,7 +7,7 @@ use crate::store::sql::{Sql, Value};
 
 /// The tables and columns to copy. Each table comes after those that it refers to. Leases and
 /// stamps are left out, because they mean nothing in another store.
-pub const TABLES: [(&str, &str); 20] = [
+pub const TABLES: [(&str, &str); 21] = [
     ("fleet", "revision, watched_ms, alerting, signing_key, key_check, key_source"),
     (
         "releases",
@@ -23,7 +23,7 @@ pub const TABLES: [(&str, &str); 20] = [
     ),
     ("pulses", "device, run, began_ms, expires_ms, attested, trusted, full_pass, misses, rechecks"),
     ("spent_keys", "digest"),
-    ("given_bytes", "number, device, release, part, bytes"),
+    ("given_bytes", "number, device, release, part, bytes, tentative"),
     ("assignments", "number, release, device, group_name"),
     ("withdrawals", "release, device, group_name"),
     ("findings", "device, cause, release, since, pages, rough, rough_in"),
@@ -32,6 +32,7 @@ pub const TABLES: [(&str, &str); 20] = [
     ("jobs", "device, pending, job"),
     ("rollouts", "group_name, rollout"),
     ("packages", "release, signed, image"),
+    ("data_packages", "device, release, package"),
     (
         "secrets",
         "device, pd, name, secret, boot_id, refusal, held, for_group, only_in_group, allows_unsigned_key",

@@ -203,7 +203,7 @@ impl Tables<'_> {
     /// Returns these devices' per-device bytes, oldest first, including those of removed releases.
     pub fn given_bytes(&self, devices: &[i64]) -> Result<HashMap<i64, Vec<GivenBytes>>> {
         let query = format!(
-            "SELECT device, number, part, release, bytes FROM given_bytes WHERE device {}
+            "SELECT device, number, part, release, bytes, tentative FROM given_bytes WHERE device {}
              ORDER BY number",
             self.sql.among(1)
         );
@@ -214,6 +214,7 @@ impl Tables<'_> {
                 part: row.get()?,
                 release: row.get()?,
                 bytes: row.get()?,
+                is_tentative: row.get()?,
             });
             Ok(())
         })?;
@@ -221,7 +222,14 @@ impl Tables<'_> {
     }
 
     /// Adds per-device bytes for a byte range, under a number that is higher than any before.
-    pub fn give_bytes(&self, device: i64, part: &str, release: &str, bytes: &[u8]) -> Result<()> {
+    pub fn give_bytes(
+        &self,
+        device: i64,
+        part: &str,
+        release: &str,
+        bytes: &[u8],
+        is_tentative: bool,
+    ) -> Result<()> {
         let query = "SELECT count(*) FROM given_bytes WHERE device = $1 AND part = $2";
         if self.sql.value(query, values![device, part])? {
             self.note(Change::BytesReplaced {
@@ -232,9 +240,15 @@ impl Tables<'_> {
             })?;
         }
         self.sql.run(
-            "INSERT INTO given_bytes (device, release, part, bytes) VALUES ($1, $2, $3, $4)",
-            values![device, release, part, bytes.to_vec()],
+            "INSERT INTO given_bytes (device, release, part, bytes, tentative)
+             VALUES ($1, $2, $3, $4, $5)",
+            values![device, release, part, bytes.to_vec(), is_tentative],
         )
+    }
+
+    /// Notes that a device has kept the per-device bytes of an update.
+    pub fn settle_bytes(&self, device: i64) -> Result<()> {
+        self.sql.run("UPDATE given_bytes SET tentative = 0 WHERE device = $1", values![device])
     }
 }
 

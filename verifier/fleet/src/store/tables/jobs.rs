@@ -1,9 +1,9 @@
-//! The rows of `jobs`, `rollouts` and `packages`.
+//! The rows of `jobs`, `rollouts`, `packages` and `data_packages`.
 
 use std::collections::HashMap;
 
 use anyhow::Result;
-use hydra_files::Package;
+use hydra_files::{DataPackage, Package};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::Tables;
@@ -72,5 +72,28 @@ impl Tables<'_> {
             "INSERT INTO packages VALUES ($1, $2, $3) ON CONFLICT (release) DO UPDATE SET signed = $2, image = $3",
             values![release, signed.as_bytes().to_vec(), image.clone()],
         )
+    }
+
+    /// Returns the per-device bytes that a device is to get with a release, if there are any.
+    pub fn data_package(&self, device: i64, release: &str) -> Result<Option<DataPackage>> {
+        let query = "SELECT package FROM data_packages WHERE device = $1 AND release = $2";
+        let packages = self.sql.rows(query, values![device, release], |row| {
+            DataPackage::decode(&row.get::<Vec<u8>>()?).ok_or_else(malformed)
+        });
+        Ok(packages?.pop())
+    }
+
+    pub fn set_data_package(&self, device: i64, release: &str, data: &DataPackage) -> Result<()> {
+        self.sql.run(
+            "INSERT INTO data_packages VALUES ($1, $2, $3)
+             ON CONFLICT (device, release) DO UPDATE SET package = $3",
+            values![device, release, data.encode()],
+        )
+    }
+
+    pub fn remove_data_packages(&self, devices: &[i64], release: &str) -> Result<()> {
+        let among = self.sql.among(1);
+        let query = format!("DELETE FROM data_packages WHERE device {among} AND release = $2");
+        self.sql.run(&query, values![devices, release])
     }
 }

@@ -5,6 +5,7 @@
 //! settings are changed in copies of the programs.
 
 mod disk;
+mod macs;
 mod network;
 
 pub use network::Virtualisers;

@@ -2,14 +2,12 @@
 
 use anyhow::{Result, bail, ensure};
 use hydra_manifest::SharedNic;
-use hydra_sddf::settings::{
-    Client, Connection, Driver, Mapping, Receive, Sender, Settings, Transmit,
-};
+use hydra_sddf::settings::{Connection, Driver, Mapping, Receive, Sender, Settings, Transmit};
 use hydra_sddf::{BUFFER_BYTES, Queue, SEND_BUFFERS};
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::{Configured, INSTEAD, add_map, unknown_layout};
-use crate::description::{Element, escaped};
+use crate::description::Element;
 use crate::integrate::application::Application;
 use crate::integrate::draft::Draft;
 
@@ -45,7 +43,7 @@ impl<'a> Application<'a> {
             self.peer::<Receive>(&driver, &driver.settings.receive, |own| &own.driver)?;
         let mut transmit =
             self.peer::<Transmit>(&driver, &driver.settings.transmit, |own| &own.driver)?;
-        self.declare_own_macs(&receive, draft)?;
+        self.declare_macs(&receive, draft)?;
         let virtualisers = Virtualisers {
             receive_data: receive.map(&receive.settings.data)?.text("mr")?,
             receive: (receive.element.name(), self.add_receiver(&mut receive, draft)?),
@@ -64,35 +62,8 @@ impl<'a> Application<'a> {
         Ok(virtualisers)
     }
 
-    /// Makes the MAC address of each client in `per-device-macs` a per-device part. The address
-    /// lies both in the client's settings and in the receive virtualiser's.
-    fn declare_own_macs(&self, receive: &Configured<'a, Receive>, draft: &mut Draft) -> Result<()> {
-        let names = self.config.network.iter().flat_map(|table| &table.get_ref().per_device_macs);
-        for name in names {
-            let client = self.settings::<Client>(self.domain(name)?);
-            let problem = format!("{name} is no client of sDDF 0.7's network");
-            let client = client.map_err(|_| self.config.error(name, problem))?;
-            let Receive { clients, client_count, .. } = &*receive.settings;
-            let receivers = clients.iter().take(usize::from(*client_count));
-            let mut macs = receivers.flat_map(|it| it.macs.iter().take(it.mac_count.into()));
-            let problem = format!("{} does not have the address of {name}", receive.element.name());
-            let filter = macs.find(|mac| **mac == client.settings.mac);
-            let filter = filter.ok_or_else(|| self.config.error(name, problem))?;
-            for (element, vaddr) in [
-                (client.element, self.address_in(&client, &client.settings.mac)),
-                (receive.element, self.address_in(receive, filter)),
-            ] {
-                let owner = escaped(client.element.name());
-                let xml = format!(r#"<hydra:mac vaddr="{vaddr:#x}" of="{owner}"/>"#);
-                draft.append(element, xml, self.config.place(name));
-            }
-            draft.note(client.element, "gets a MAC address of its own on each device");
-        }
-        Ok(())
-    }
-
     /// Returns where a domain sees a field of its settings.
-    fn address_in<S: Settings>(&self, configured: &Configured<S>, field: &[u8]) -> u64 {
+    pub(super) fn address_in<S: Settings>(&self, configured: &Configured<S>, field: &[u8]) -> u64 {
         let (section, _) = self.programs[configured.domain].section(S::SECTION).unwrap_or_default();
         section + (field.as_ptr().addr() - configured.settings.as_bytes().as_ptr().addr()) as u64
     }
