@@ -98,11 +98,19 @@ impl Secrets {
     }
 
     /// Returns the name and the offset of each piece that occurs in `bytes`.
-    fn find<'a>(&'a self, bytes: &'a [u8]) -> impl Iterator<Item = (String, usize)> {
-        let likely =
-            |(_, w): &(usize, &[u8])| self.starts[usize::from(u16::from_le_bytes([w[0], w[1]]))];
-        let windows = bytes.windows(size_of::<Piece>()).enumerate().filter(likely);
-        windows.filter_map(|(offset, window)| Some((self.pieces.get(window)?.clone(), offset)))
+    fn find(&self, bytes: &[u8]) -> std::vec::IntoIter<(String, usize)> {
+        // The tests are not optimised, and an iterator over the windows is then much slower.
+        let mut found = Vec::new();
+        let mut offset = 0;
+        while offset + size_of::<Piece>() <= bytes.len() {
+            if self.starts[usize::from(bytes[offset]) | usize::from(bytes[offset + 1]) << 8]
+                && let Some(name) = self.pieces.get(&bytes[offset..][..size_of::<Piece>()])
+            {
+                found.push((name.clone(), offset));
+            }
+            offset += 1;
+        }
+        found.into_iter()
     }
 
     /// Finds every uncompressed copy in RAM.

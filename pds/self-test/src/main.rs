@@ -117,8 +117,8 @@ impl Board for SelfTest {
         self.nic.is_some()
     }
 
-    fn link(&mut self) -> Option<u16> {
-        Some(self.nic.as_mut()?.follow_link()?.megabits)
+    fn is_link_up(&mut self) -> bool {
+        self.nic.as_mut().and_then(|nic| nic.follow_link()).is_some()
     }
 
     fn send(&mut self, frame: &[u8]) {

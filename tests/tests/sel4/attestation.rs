@@ -22,8 +22,9 @@ fn bench_gives_a_time_for_every_mac_and_lock() {
 #[test]
 #[ignore = "needs seL4"]
 fn each_mac_trusts_the_shipped_memory_and_sees_a_changed_byte() {
-    let device = boot(&SHIPPED);
-    let bytes: usize = SHIPPED.reference().regions().iter().map(|region| region.bytes.len()).sum();
+    let device = boot(&SHORT_OR_SHIPPED);
+    let bytes: usize =
+        SHORT_OR_SHIPPED.reference().regions().iter().map(|region| region.bytes.len()).sum();
     for mac in MACHINE.macs().into_iter().map(Algorithm::name) {
         let json = device.attest(&["--mac", mac]);
         assert_eq!([&json["verdict"], &json["platform"], &json["mac"]], ["trusted", "sel4", mac]);
@@ -40,8 +41,8 @@ fn each_mac_trusts_the_shipped_memory_and_sees_a_changed_byte() {
 #[test]
 #[ignore = "needs seL4"]
 fn one_byte_in_any_region_is_seen_and_a_range_without_it_is_trusted() {
-    let device = boot(&SHIPPED);
-    let regions = &SHIPPED.reference().regions()[..3];
+    let device = boot(&SHORT_OR_SHIPPED);
+    let regions = &SHORT_OR_SHIPPED.reference().regions()[..3];
     for region in regions {
         for byte in [region.start, (region.start + region.end) / 2 + 3, region.end - 1] {
             device.flip(byte);

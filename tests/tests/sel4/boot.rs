@@ -11,7 +11,7 @@ use crate::rig::*;
 fn a_request_captured_before_a_reboot_is_ignored_after_it() {
     for (counter, rng) in [(true, true), (true, false), (false, true)] {
         let setup = Setup { counter, rng, ..Setup::default() };
-        let device = boot_with(&SHIPPED, &setup);
+        let device = boot_with(&SHORT_OR_SHIPPED, &setup);
         let captured = device.probe().request(config_query(), |_| ()).unwrap();
         assert_eq!(device.probe().ask::<Report>(&captured).unwrap().attestation_number, 1);
 

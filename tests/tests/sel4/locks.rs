@@ -164,7 +164,7 @@ fn a_real_fault_in_mid_measurement_is_a_crash_and_leaves_nothing_locked() {
 #[test]
 #[ignore = "needs seL4"]
 fn a_workload_in_a_crash_loop_goes_on_being_restarted_under_every_lock() {
-    let device = Variant::shipped().running("crasher").with_scratch().boot();
+    let device = Variant::short_or_shipped().running("crasher").with_scratch().boot();
     for lock in Lock::ALL {
         assert_eq!(device.verdict(&["--lock", lock.text()]), "trusted", "{lock}");
     }
@@ -174,8 +174,8 @@ fn a_workload_in_a_crash_loop_goes_on_being_restarted_under_every_lock() {
 #[test]
 #[ignore = "needs seL4"]
 fn spinning_and_writing_without_end_stop_no_mechanism() {
-    let spinner = Variant::shipped().running("spinner").boot();
-    let scribbler = Variant::shipped().running("scribbler").boot();
+    let spinner = Variant::short_or_shipped().running("spinner").boot();
+    let scribbler = Variant::short_or_shipped().running("scribbler").boot();
     for lock in Lock::ALL {
         assert_eq!(spinner.verdict(&["--lock", lock.text()]), "trusted", "{lock}");
         let json = scribbler.measure(&["--lock", lock.text()]);

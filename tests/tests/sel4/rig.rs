@@ -25,6 +25,9 @@ pub const TABLES: u64 = 0x2000_0000;
 /// The shipped system, exactly as `make image` builds it.
 pub static SHIPPED: LazyLock<Release> = LazyLock::new(|| Variant::shipped().build().unwrap());
 
+pub static SHORT_OR_SHIPPED: LazyLock<Release> =
+    LazyLock::new(|| Variant::short_or_shipped().build().unwrap());
+
 /// The first word of the last page that is measured, where the malware starts out.
 pub const HOME: u64 = TABLES + (10 << 20) - 4096;
 

@@ -99,9 +99,7 @@ pub fn run_all(queue: &Queue, width: usize, is_soak: bool, tally: &Mutex<Tally>)
 /// Returns whether the test passed, and what it printed.
 fn run_one(Run { test, place }: Run, is_soak: bool) -> Result<(bool, String)> {
     let sh = place.board()?.shell()?;
-    if is_soak {
-        sh.set_var("HYDRA_SOAK", "1");
-    }
+    sh.set_var(if is_soak { "HYDRA_SOAK" } else { "HYDRA_SHORTCUTS" }, "1");
     sh.set_var(
         "HYDRA_TEST_STORE",
         if matches!(place, Place::Postgres) { "postgres" } else { "sqlite" },

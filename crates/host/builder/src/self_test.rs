@@ -87,7 +87,7 @@ impl SelfTest {
         let scratch = scratch.path();
         let (system, at_boot) = self.describe(&board, scratch)?;
         let output = sdk.run(&system, "the self-test".as_ref(), &[scratch.into()], scratch)?;
-        let image = Image::open(&output.image, &output.json, board.architecture)?;
+        let image = Image::open(&output.image, &output.report, board.architecture)?;
 
         // seL4 may clear the identity's page, so the loader first copies it, with the seed and the
         // last boot's note.

@@ -25,6 +25,7 @@ mod qemu;
 #[cfg(feature = "full")]
 mod relay;
 pub mod scripted_client;
+mod shortcuts;
 pub mod tee;
 pub mod third_party;
 mod trace;

@@ -16,7 +16,7 @@ use hydra_verifier_core::Device;
 use tempfile::TempDir;
 
 use crate::gdb::Gdb;
-use crate::{TIMEOUT, free_udp_address, guarded, in_checkout};
+use crate::{TIMEOUT, free_udp_address, guarded, in_checkout, shortcuts};
 
 /// QEMU arguments under which the device's time is its instruction count, and idle time is skipped.
 /// Without `sleep=off`, an idle guest's clock follows the host's, whose delays look like stalls.
@@ -108,11 +108,13 @@ impl Qemu {
             .arg("-monitor")
             .arg(format!("unix:{},server=on,wait=off", sockets.path().join("monitor").display()))
             .args(&setup.arguments)
+            .args(shortcuts::arguments(setup))
             .env("CONFIG", setup.config)
             .env("COUNTER", if setup.counter { folder.join("counter.img") } else { "".into() })
             .env("RNG", if setup.rng { "on" } else { "off" })
             .env("NETDEV", setup.netdev.as_deref().unwrap_or_default())
             .envs(setup.environment.iter().cloned())
+            .envs(shortcuts::firmware(setup, sockets.path())?)
             .stdout(console_end.try_clone()?)
             .stderr(console_end)
             .spawn()?;

@@ -33,7 +33,7 @@ fn forward(qemu: &mut Qemu, protocol: &str, port: u16) -> Result<SocketAddr> {
         qemu.wait_for(LEASE)?;
     }
     let console = qemu.console();
-    let ip = console.split(LEASE).nth(1).and_then(|rest| rest.lines().next());
+    let ip = console.rsplit(LEASE).next().and_then(|rest| rest.lines().next());
     let ip: Ipv4Addr = ip.context("no address follows")?.trim().parse()?;
     let free = match protocol {
         "tcp" => TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?,

@@ -88,8 +88,8 @@ impl UpdateRig {
 
     /// Boots the U-Boot in this file, with the card.
     pub fn boot_from(&self, u_boot: PathBuf, mut setup: Setup) -> Result<Qemu> {
-        setup.environment.extend([("FIRMWARE", u_boot), ("IDENTITY", "".into())]);
-        self.boot_directly(setup)
+        setup.environment.push(("COUNTER", self.path("card.img")));
+        self.boot_without_card(u_boot, setup)
     }
 
     /// Boots `v1` without U-Boot, with the card attached. This is quicker, but starts no trial.

@@ -11,6 +11,8 @@ use tempfile::TempDir;
 
 use crate::{MACHINE, in_checkout};
 
+const SHORT_TABLE: &str = "short-table.bin";
+
 /// A system description, and how to build it.
 pub struct Variant {
     pub xml: String,
@@ -40,6 +42,11 @@ impl Variant {
     /// Returns the system with a blank 64 KiB table, which is quicker to build.
     pub fn small() -> Self {
         Self::shipped().replace(r#"prefill_path="tables.bin""#, r#"size="0x1_0000""#)
+    }
+
+    /// Returns the shipped system under `make soak`, and otherwise one with a table of 1 MiB.
+    pub fn short_or_shipped() -> Self {
+        Self::shipped().replace("tables.bin", crate::short_or_long(SHORT_TABLE, "tables.bin"))
     }
 
     /// Takes the ELF files from `folder`.
@@ -112,6 +119,9 @@ impl Variant {
         let folder = tempfile::tempdir()?;
         let system = folder.path().join("variant.xml");
         fs::write(&system, &self.xml)?;
+        if self.xml.contains(SHORT_TABLE) {
+            fs::write(folder.path().join(SHORT_TABLE), crate::publisher::noise(1 << 20, 0))?;
+        }
         Release::build(&Inputs {
             system,
             board: in_checkout("board").join(self.board),

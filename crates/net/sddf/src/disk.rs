@@ -24,9 +24,10 @@ pub const DISK_BUFFER_BYTES: usize = (RUN + BLOCK) * SECTOR;
 /// How long the disk may take to start, or to answer a request.
 const LIMIT_NS: u64 = 10_000_000_000;
 
-/// The word of the virtualiser's description of the partition that has the flag `ready`, and that
-/// flag's byte there.
-const READY: (usize, u64) = (8, 0xff << 8);
+/// The virtualiser sets the flag `ready` in its description of the partition once it serves
+/// requests. The flag is one byte of the word with this index.
+const READY_WORD: usize = 8;
+const READY_FLAG: u64 = 0xff << 8;
 
 #[derive(Clone, Copy)]
 enum Code {
@@ -63,8 +64,9 @@ impl<'a, V: Virtualiser> DiskClient<'a, V> {
     /// Waits until the virtualiser has found the partition. Returns `None` if it does not.
     pub fn connect(memory: DiskMemory<'a>, virtualiser: V) -> Option<Self> {
         let client = Self { memory, virtualiser, sent: 0 };
-        let (word, flag) = READY;
-        client.wait_until(|| memory.description[word].load(Acquire) & flag != 0).ok()?;
+        client
+            .wait_until(|| memory.description[READY_WORD].load(Acquire) & READY_FLAG != 0)
+            .ok()?;
         Some(client)
     }
 

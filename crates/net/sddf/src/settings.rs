@@ -20,11 +20,16 @@ pub trait Settings: FromBytes + IntoBytes + Immutable + KnownLayout + Unaligned 
     const SECTION: &str;
     /// The first bytes of the section. The default is that of the network's settings.
     const MAGIC: &[u8] = b"sDDF\x05";
+    /// The kind of domain that a user names for these settings, and what else that user can do.
+    const NAMED_DOMAIN: &str = "Ethernet driver";
+    const ALTERNATIVE: &str = "have a client carry the datagrams, as in docs/guides/channel.md";
 }
 
 impl Settings for Disk {
     const SECTION: &str = ".blk_virt_config";
     const MAGIC: &[u8] = b"sDDF\x02";
+    const NAMED_DOMAIN: &str = "block virtualiser";
+    const ALTERNATIVE: &str = "take [disk] out";
 }
 
 impl Settings for Client {

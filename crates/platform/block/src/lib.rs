@@ -30,14 +30,17 @@ pub const PARTITION_TABLE: usize = 446;
 
 /// Returns the sectors of each partition, if `table` is an MBR that has any.
 pub fn partitions(table: &Sector) -> Option<impl Iterator<Item = Range<u64>>> {
-    let entries =
-        table[PARTITION_TABLE..510].as_chunks::<16>().0.iter().filter(|entry| entry[4] != 0);
-    let sectors = |entry: &[u8; 16]| {
+    let used = mbr_entries(table).flatten();
+    (table.ends_with(&[0x55, 0xaa]) && used.clone().count() > 0).then_some(used)
+}
+
+/// Yields the sectors of each of an MBR's four entries. An entry that is free has none.
+pub fn mbr_entries(table: &Sector) -> impl Iterator<Item = Option<Range<u64>>> + Clone {
+    table[PARTITION_TABLE..].as_chunks::<16>().0.iter().map(|entry| {
         let [first, length] =
             [2, 3].map(|word| u64::from(u32::from_le_bytes(entry.as_chunks().0[word])));
-        first..first + length
-    };
-    (table.ends_with(&[0x55, 0xaa]) && entries.clone().count() > 0).then(|| entries.map(sectors))
+        (entry[4] != 0).then_some(first..first + length)
+    })
 }
 
 /// The disk failed, is absent, or has no such sector.

@@ -87,8 +87,7 @@ pub trait Board: Write {
     /// Starts the network card, and returns whether there is one.
     fn start_network_card(&mut self) -> bool;
 
-    /// Returns the link's speed in Mbit/s, if it is up.
-    fn link(&mut self) -> Option<u16>;
+    fn is_link_up(&mut self) -> bool;
 
     fn send(&mut self, frame: &[u8]);
 
@@ -207,7 +206,7 @@ fn card(board: &mut impl Board) -> Outcome {
 
 fn link(board: &mut impl Board) -> Outcome {
     require(board.start_network_card(), "no network card was found. Check `nic` in board.toml")?;
-    wait(board, LINK_NS, |board| board.link().is_some()).ok_or(
+    wait(board, LINK_NS, |board| board.is_link_up()).ok_or(
         "it is down. Check the cable, and compare `phy` in board.toml with U-Boot's `mii info`",
     )?;
     let mut has_received = false;

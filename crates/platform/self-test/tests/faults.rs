@@ -69,8 +69,8 @@ impl Board for Model {
         true
     }
 
-    fn link(&mut self) -> Option<u16> {
-        (self.fault != Fault::NoCable).then_some(100)
+    fn is_link_up(&mut self) -> bool {
+        self.fault != Fault::NoCable
     }
 
     /// Receives the frame again, as another client's request or as a server's reply.

@@ -38,7 +38,7 @@ fn assert_users_bytes_are_whole(disk: &Path) {
 
 /// Returns how to boot with `disk` where sDDF's driver expects it, and with no other disk.
 fn with_disk(disk: &Path, ready: &'static str) -> Setup {
-    let drive = format!("file={},if=none,format=raw,id=hd", disk.display());
+    let drive = format!("file={},if=none,format=raw,id=hd,cache=unsafe", disk.display());
     let setup = Setup { config: "debug", ready, counter: false, ..Setup::default() };
     setup.with(&["-drive", &drive, "-device", "virtio-blk-device,drive=hd,bus=virtio-mmio-bus.1"])
 }

@@ -194,12 +194,14 @@ fn echo_server_from_a_card_is_rolled_back_if_its_clients_crash_and_else_kept() {
     trials.project.integrate(&trials.project.read("echo_server.system"), &attest).unwrap();
     trials.project.write("mac", b"\x02chose");
     let release = trials.publish();
+    qemu.catch_up();
     let outcome = trials.send_data(&qemu, &release, "--data client0/mac-address=mac");
     assert_ends(&outcome, "done", "it keeps version 3");
     assert_eq!(mac_of_client(&trials.project, &qemu, 0), b"\x02chose");
     let json = trials.project.attest("a", &qemu, &[]);
     assert_trusted_without_crashes(&json);
-    qemu.catch_up();
+    // The new MAC address gets a new lease.
+    qemu.wait_for("IP address for netif client0").unwrap();
     third_party::echo(&third_party::reach_echo(&mut qemu).unwrap(), b"still here").unwrap();
 }
 

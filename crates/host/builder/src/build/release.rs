@@ -136,7 +136,7 @@ impl Release {
         let output = sdk.run(&stock, &inputs.system, &search_path, scratch);
         let output = output.map_err(|error| system.blame_size(error))?;
 
-        let image = Image::open(&output.image, &output.json, board.architecture)?;
+        let image = Image::open(&output.image, &output.report, board.architecture)?;
         let mut editor = Editor { image, system, plan };
         editor.check_libraries()?;
         let supervision = editor.apply_plan(&board, kernel.prints)?;

@@ -30,7 +30,7 @@ pub struct Kernel {
 /// The files that the tool wrote.
 pub struct Output {
     pub image: PathBuf,
-    pub json: PathBuf,
+    pub report: PathBuf,
 }
 
 impl<'a> Sdk<'a> {
@@ -97,7 +97,8 @@ impl<'a> Sdk<'a> {
     ) -> Result<Output> {
         let system = scratch.join("expanded.system");
         fs::write(&system, description).with_context(|| format!("writing {}", system.display()))?;
-        let output = Output { image: scratch.join("loader.img"), json: scratch.join("capdl.json") };
+        let output =
+            Output { image: scratch.join("loader.img"), report: scratch.join("report.txt") };
         let tool = std::path::absolute(self.folder.join("bin/microkit"))?;
         // The tool searches its working folder too, and writes its report there.
         let result = Command::new(&tool)
@@ -107,8 +108,6 @@ impl<'a> Sdk<'a> {
             .args(["--board", self.board, "--config", self.config])
             .args(["--image-type", "binary", "--output"])
             .arg(&output.image)
-            .arg("--capdl-json")
-            .arg(&output.json)
             .arg("--search-path")
             .args(search_path)
             .output()

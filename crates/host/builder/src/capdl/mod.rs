@@ -2,14 +2,16 @@
 //!
 //! A system description cannot say everything that HYDRA needs, so the rest is edited in here, in
 //! place. The format is private to one SDK version, and only this module knows it. As a guard, what
-//! the module reads must equal the Microkit tool's own JSON listing, and what it writes must read
+//! the module reads must agree with the Microkit tool's own report, and what it writes must read
 //! back as intended.
 
 mod archive;
-mod json;
 mod layout;
 mod loader;
 mod model;
+mod report;
+#[cfg(test)]
+mod tests;
 
 pub use loader::{Move, copies_of, footprint, loaded, structure, with_moves};
 pub use model::{Cap, Extra, FAULT_BADGE, Kind, Mapping, Object, ObjectId, Rights, slot};
@@ -67,15 +69,12 @@ impl Image {
         Ok(Self { bytes, architecture, offsets, objects, ids: HashMap::new() })
     }
 
-    /// Opens the image that the Microkit tool wrote, and names its objects from the tool's listing.
-    pub fn open(image: &Path, json: &Path, architecture: Architecture) -> Result<Self> {
+    /// Opens the image that the Microkit tool wrote, and names its objects from the tool's report.
+    pub fn open(image: &Path, report: &Path, architecture: Architecture) -> Result<Self> {
         let bytes = hydra_files::read(image, Self::LIMIT, "shrink the prefilled regions")?;
         let image = Self::parse(bytes, architecture)?;
-        let listing = json::read(json, architecture)
-            .context("cannot read the Microkit tool's capDL listing")?;
-        let problem = "the image's capDL spec differs from the tool's listing";
-        ensure!(image.objects == listing.objects, problem);
-        Ok(Self { ids: listing.ids, ..image })
+        let report = std::fs::read_to_string(report).context("cannot read Microkit's report")?;
+        Ok(Self { ids: report::ids(&report, &image.objects)?, ..image })
     }
 
     /// Writes the changed objects into the image, and checks that it can boot.

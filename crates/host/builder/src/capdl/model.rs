@@ -1,4 +1,4 @@
-//! Defines the objects and capabilities that both the archive and the JSON listing are read into.
+//! Defines the objects and capabilities that an image's spec is read into.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -79,6 +79,7 @@ impl Kind {
     }
 
     /// Looks up a name of the listing, which adds `Handler` for a capability to an interrupt.
+    #[cfg(test)]
     pub fn from_name(name: &str, architecture: Architecture) -> Option<Self> {
         let name = name.trim_end_matches("Handler");
         Self::all(architecture).find(|(_, (_, own))| *own == name).map(|(kind, _)| kind)

@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use anyhow::{Context, Result, ensure};
 use gptman::{GPT, GPTHeader, GPTPartitionEntry};
 use hydra_block::layout::{files_entry, raw_entry};
-use hydra_block::{PARTITION_TABLE, SECTOR, Sector, partitions};
+use hydra_block::{PARTITION_TABLE, SECTOR, Sector, mbr_entries, partitions};
 
 /// The type of the MBR entry that announces a GPT.
 const PROTECTIVE: u8 = 0xee;
@@ -56,11 +56,7 @@ impl Table {
     /// Returns the sectors of every entry. An entry that is free has none.
     fn all(&self) -> Vec<Option<Range<u64>>> {
         match self {
-            Self::Mbr { sector, .. } => Vec::from_iter(entries(sector).iter().map(|entry| {
-                let [first, length] =
-                    [2, 3].map(|word| u64::from(u32::from_le_bytes(entry.as_chunks().0[word])));
-                (entry[4] != 0).then_some(first..first + length)
-            })),
+            Self::Mbr { sector, .. } => mbr_entries(sector).collect(),
             Self::Gpt(gpt) => Vec::from_iter(gpt.iter().map(|(_, entry)| {
                 entry.is_used().then(|| entry.starting_lba..entry.ending_lba.saturating_add(1))
             })),

@@ -94,7 +94,7 @@ impl<'a> Tree<'a> {
         nodes.flat_map(|node| node.addresses.clone()).collect()
     }
 
-    /// Returns the UART that the tree chooses for the console, or else its first.
+    /// Returns the UART that the tree chooses for the console, or else the one with the alias `serial0`.
     pub fn console(&self) -> Option<&Placed<'a>> {
         let text = |node: &str, property: &str| {
             let property = self.fdt.find_node(node)?.property(property)?;

@@ -11,7 +11,7 @@ mod network;
 pub use network::Virtualisers;
 
 use anyhow::{Result, bail, ensure};
-use hydra_sddf::settings::{self, Disk, Mapping, Settings};
+use hydra_sddf::settings::{self, Mapping, Settings};
 
 use super::application::Application;
 use super::draft::Draft;
@@ -19,8 +19,6 @@ use crate::description::{Element, escaped};
 
 /// The room for each mapping that is added to the application's domains.
 const STRIDE: u64 = 1 << 28;
-
-const INSTEAD: &str = "or have a client carry the datagrams, as in docs/guides/channel.md";
 
 /// A domain's settings, as they are being changed.
 struct Configured<'a, S> {
@@ -43,7 +41,7 @@ impl<'a> Application<'a> {
         let program = &self.programs[domain];
         let element = self.system.element(domain);
         let Some((_, in_file)) = program.section(S::SECTION) else {
-            let fix = if S::MAGIC == Disk::MAGIC { "block virtualiser" } else { "Ethernet driver" };
+            let fix = S::NAMED_DOMAIN;
             bail!(element.error(format!(
                 "{} has no {}; name sDDF's {fix}",
                 element.name(),
@@ -96,10 +94,10 @@ fn unknown_layout<S: Settings>(domain: Element, why: &str) -> anyhow::Error {
     let name = domain.name();
     let section = S::SECTION;
     let version = settings::VERSION;
-    let instead = if S::MAGIC == Disk::MAGIC { "or take [disk] out" } else { INSTEAD };
+    let instead = S::ALTERNATIVE;
     domain.error(format!(
         "{section} of {name} is not laid out as in sDDF {version}, the one layout that HYDRA knows: {why}; \
-         build the system with that version, {instead}"
+         build the system with that version, or {instead}"
     ))
 }
 

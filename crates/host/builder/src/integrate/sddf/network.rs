@@ -6,7 +6,7 @@ use hydra_sddf::settings::{Connection, Driver, Mapping, Receive, Sender, Setting
 use hydra_sddf::{BUFFER_BYTES, Queue, SEND_BUFFERS};
 use zerocopy::{FromZeros, IntoBytes};
 
-use super::{Configured, INSTEAD, add_map, unknown_layout};
+use super::{Configured, add_map, unknown_layout};
 use crate::description::Element;
 use crate::integrate::application::Application;
 use crate::integrate::draft::Draft;
@@ -179,7 +179,8 @@ impl<'a> Application<'a> {
         let queues = regions(connection.queues.each_ref().map(|queue| driver.map(queue)))?;
         let shares_them = |domain: &usize| self.system.element(*domain).maps(queues[0]).count() > 0;
         let Some(domain) = self.having(S::SECTION).find(shares_them) else {
-            let problem = format!("no domain with {} shares its queues; {INSTEAD}", S::SECTION);
+            let problem =
+                format!("no domain with {} shares its queues; or {}", S::SECTION, S::ALTERNATIVE);
             bail!(driver.element.error(problem));
         };
         let peer = self.settings::<S>(domain)?;
