@@ -114,7 +114,7 @@ fn a_draft_has_the_trees_uart_and_only_harmless_registers_on_aarch64() {
     let file: toml::Table = project.read("new/board.toml").parse().unwrap();
     let expected: toml::Table = r#"
         memory.ram = [{ start = 0x4000_0000, end = 0xc000_0000 }]
-        memory.reserved = [{ start = 0xbf00_0000, end = 0xbf10_0000 }]
+        memory.reserved = [{ start = 0x8040_0000, end = 0x8050_0000 }, { start = 0xbf00_0000, end = 0xbf10_0000 }]
         devices.uart.registers = 0x1000_1000
         devices.uart.polled = { data = 0x40, status = 0x54, bit = 5, means_room = true }
         without_dma.gpio_10002000 = { start = 0x1000_2000, end = 0x1000_4000 }
@@ -123,5 +123,6 @@ fn a_draft_has_the_trees_uart_and_only_harmless_registers_on_aarch64() {
     .unwrap();
     expected.iter().for_each(|(table, value)| assert_eq!(&file[table], value));
     assert_eq!(file["boot"]["image"].as_integer(), Some(MACHINE.loader as i64));
+    assert_eq!(file["boot"]["fit"].as_integer(), Some(0x8100_0000));
     assert_contains(&draft("board.dtb").unwrap_err(), "exists already");
 }

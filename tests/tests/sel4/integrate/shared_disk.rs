@@ -43,8 +43,8 @@ fn with_disk(disk: &Path, ready: &'static str) -> Setup {
     setup.with(&["-drive", &drive, "-device", "virtio-blk-device,drive=hd,bus=virtio-mmio-bus.1"])
 }
 
-/// Takes a system from its first card through a reset, a failed update in the long form, and updates
-/// during which the power is cut.
+/// Takes a system from its first card through a reset, and updates during which the power is cut.
+/// The long form adds a failed update, and one that brings a per-device part.
 fn lives_on_one_disk(name: &str, at_work: &'static str, cuts: &[Opcode], is_generic: bool) {
     let folder = tempfile::tempdir().unwrap();
     let disk = folder.path().join("disk");
@@ -121,6 +121,17 @@ fn lives_on_one_disk(name: &str, at_work: &'static str, cuts: &[Opcode], is_gene
         assert_ends(&trials.project.operate(&qemu, &line), "done", "");
         let earlier = std::mem::replace(&mut count, boot_count(&trials, &qemu));
         assert!(count > earlier && key_of(&qemu) == key, "{opcode:?}");
+    }
+
+    if short_or_long(false, true) {
+        let attest = trials.project.read("attest.toml").replace("version = 1\n", "");
+        let attest = attest + "\n[attest.signer]\nper-device = ['max_flow']";
+        trials.project.integrate(&trials.project.read(&system), &attest).unwrap();
+        trials.project.write("flow", [44, 1]);
+        let release = trials.publish();
+        let outcome = trials.send_data(&qemu, &release, "--data signer/max_flow=flow");
+        assert_ends(&outcome, "done", "with per-device bytes");
+        assert_eq!(qemu.bytes("signer", signer.symbol("max_flow").unwrap()).unwrap(), [44, 1]);
     }
     assert_users_bytes_are_whole(&disk);
 }

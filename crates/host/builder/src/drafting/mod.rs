@@ -23,9 +23,13 @@ use tree::{Placed, Tree};
 /// CAN are left out, because some of their controllers have a DMA engine.
 const WITHOUT_DMA: [&str; 7] = ["gpio", "i2c", "pwm", "rtc", "serial", "timer", "watchdog"];
 
-/// How far above the image U-Boot loads the signed image, and how far above that the identity.
+/// How far above the image U-Boot loads the signed image, and how far above that the identity. Both
+/// move up past any RAM that the firmware keeps there.
 const FIT_OFFSET: u64 = 256 << 20;
 const IDENTITY_OFFSET: u64 = 240 << 20;
+
+/// No board has RAM above this address, and so the sums below it cannot overflow.
+const MOST_ADDRESS: u64 = 1 << 52;
 
 #[derive(Args)]
 pub struct Drafting {
@@ -84,7 +88,12 @@ impl Drafting {
             );
         }
 
-        let fit = image + FIT_OFFSET;
+        let fit = reserved.iter().fold(image + FIT_OFFSET, |fit, firmware| {
+            match overlap(firmware, &(fit..fit.saturating_add(FIT_OFFSET))) {
+                true => firmware.end.min(MOST_ADDRESS).next_multiple_of(16 << 20),
+                false => fit,
+            }
+        });
         let identity = fit + IDENTITY_OFFSET;
         let loaded = image..identity + (1 << 20);
         let advice = match covered(&loaded, ram.iter().cloned()) {
