@@ -13,7 +13,7 @@ fn release(version: u64, conduct: Behaviour) -> Published {
 }
 
 fn sampling() -> usize {
-    hydra_tests::short_or_long(16, 1)
+    hydra_tests::short_or_long(32, 1)
 }
 
 /// Returns how many cuts there were, and after how many the new release ran for good.

@@ -25,6 +25,7 @@ mod qemu;
 #[cfg(feature = "full")]
 mod relay;
 pub mod scripted_client;
+mod setup;
 mod shortcuts;
 pub mod tee;
 pub mod third_party;
@@ -46,9 +47,10 @@ pub use park::Parked;
 pub use postgres::Postgres;
 pub use probe::Probe;
 pub use process::{guarded, image_script, kill, stdout_of, words};
-pub use qemu::{COUNTING, Qemu, Setup};
+pub use qemu::Qemu;
 #[cfg(feature = "full")]
 pub use relay::{Relay, opcode_of};
+pub use setup::{COUNTING, Setup};
 pub use udp::{free_udp_address, receive, udp_socket};
 pub use update_rig::{UpdateRig, recent_u_boot, stock_u_boot};
 pub use variant::{Variant, identity, kernel_elf, programs, provision, sdk};
