@@ -137,20 +137,18 @@ impl Job<'_> {
         let tally = Mutex::default();
         programs::start_kit(self.board)?;
         let lints = thread::scope(|scope| {
-            scope.spawn(|| {
-                // Tests often wait. The background fills those gaps, and after it one more test does.
-                let cores = thread::available_parallelism().map_or(1, usize::from);
-                runner::run_all(&queue, [cores, 1], self.is_soak, &tally);
-                queue.add(alone);
-                let one = if self.is_soak { [0, 1] } else { [1, 0] };
-                runner::run_all(&queue, one, self.is_soak, &tally);
-            });
-            let builds = scope.spawn(|| self.build_and_lint(runs, &queue)).join();
-            queue.end_background();
+            // Tests often wait, so one more than there are cores keeps the cores busy.
+            let width = thread::available_parallelism().map_or(1, usize::from) + 1;
+            let queue = &queue;
+            let tally = &tally;
+            scope.spawn(move || runner::run_all(queue, width, self.is_soak, tally));
+            let builds = scope.spawn(|| self.build_and_lint(runs, queue)).join();
             builds
                 .unwrap_or_else(|_| Err(anyhow!("a build has panicked")))
                 .inspect_err(|_| queue.cancel())
         })?;
+        queue.add(alone);
+        runner::run_all(&queue, 1, self.is_soak, &tally);
         Ok((tally.into_inner().expect("no thread has panicked"), lints))
     }
 
@@ -158,7 +156,7 @@ impl Job<'_> {
     fn build_and_lint(&self, runs: &[Run], queue: &Queue) -> Result<Lints> {
         // On Linux a priority belongs to one thread, and the processes that it starts inherit it.
         if cfg!(target_os = "linux") {
-            rustix::process::nice(19)?;
+            rustix::process::nice(10)?;
         }
         for arch in arch::ALL {
             programs::build(arch, runs, |build| queue.note_build(build))?;

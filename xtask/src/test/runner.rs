@@ -22,20 +22,12 @@ pub struct Queue<'a> {
 struct State<'a> {
     waiting: Vec<Run<'a>>,
     built: BTreeSet<Build>,
-    /// Whether builds or lints are using the time that the tests leave.
-    has_background: bool,
-    is_cancelled: bool,
 }
 
 impl<'a> Queue<'a> {
     pub fn new(waiting: Vec<Run<'a>>) -> Self {
         Self {
-            state: Mutex::new(State {
-                waiting,
-                built: BTreeSet::new(),
-                has_background: true,
-                is_cancelled: false,
-            }),
+            state: Mutex::new(State { waiting, built: BTreeSet::new() }),
             changed: Condvar::new(),
         }
     }
@@ -49,29 +41,22 @@ impl<'a> Queue<'a> {
         self.change(|state| _ = state.built.insert(build));
     }
 
-    pub fn end_background(&self) {
-        self.change(|state| state.has_background = false);
-    }
-
     pub fn add(&self, runs: Vec<Run<'a>>) {
         self.change(|state| state.waiting.extend(runs));
     }
 
-    /// Drops the runs that have not started, and any later ones, because a build has failed.
+    /// Drops the runs that have not started, because a build has failed.
     pub fn cancel(&self) {
-        self.change(|state| state.is_cancelled = true);
+        self.change(|state| state.waiting.clear());
     }
 
-    /// Waits for a run whose builds are done. A spare worker also waits for the background's end.
-    /// Returns `None` once no run is left.
-    fn next(&self, is_spare: bool) -> Option<Run<'a>> {
+    /// Waits for a run whose builds are done. Returns `None` once no run is left.
+    fn next(&self) -> Option<Run<'a>> {
         let mut state = self.state.lock().unwrap();
-        while !state.waiting.is_empty() && !state.is_cancelled {
+        while !state.waiting.is_empty() {
             let is_ready =
                 |run: &Run| programs::needed_by(run).all(|build| state.built.contains(&build));
-            let is_wanted = !(is_spare && state.has_background);
-            if let Some(position) = state.waiting.iter().position(is_ready).filter(|_| is_wanted) {
-                self.changed.notify_all();
+            if let Some(position) = state.waiting.iter().position(is_ready) {
                 return Some(state.waiting.remove(position));
             }
             state = self.changed.wait(state).unwrap();
@@ -89,11 +74,11 @@ pub struct Tally {
     pub failed: Vec<(String, String)>,
 }
 
-/// Empties the queue with this many tests at a time, and `spares` more once the background has
-/// ended. `is_soak` asks for each test's long form, and prints its output, which has the figures.
-pub fn run_all(queue: &Queue, [width, spares]: [usize; 2], is_soak: bool, tally: &Mutex<Tally>) {
-    let work = |is_spare: bool| {
-        while let Some(run) = queue.next(is_spare) {
+/// Empties the queue with this many tests at a time. `is_soak` asks for each test's long form, and
+/// prints its output, which has the figures.
+pub fn run_all(queue: &Queue, width: usize, is_soak: bool, tally: &Mutex<Tally>) {
+    let work = || {
+        while let Some(run) = queue.next() {
             let start = Instant::now();
             let (has_passed, output) =
                 run_one(run, is_soak).unwrap_or_else(|error| (false, format!("{error:#}")));
@@ -108,11 +93,7 @@ pub fn run_all(queue: &Queue, [width, spares]: [usize; 2], is_soak: bool, tally:
             }
         }
     };
-    thread::scope(|scope| {
-        for number in 0..width + spares {
-            scope.spawn(move || work(number >= width));
-        }
-    });
+    thread::scope(|scope| (0..width).for_each(|_| _ = scope.spawn(work)));
 }
 
 /// Returns whether the test passed, and what it printed.
