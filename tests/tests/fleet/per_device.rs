@@ -176,6 +176,7 @@ fn a_rollout_adds_a_part_and_an_update_changes_it_and_a_failed_trial_raises_no_a
     sign(&rig, &release, &[A], 1, true);
     rig.refuses(start, &format!("{B}.data"));
     sign(&rig, &release, &[B], 1, true);
+    rig.refuses(&start.replace("data data", &format!("data data/{A}.data")), "name the folder");
     rig.ok(start);
     rig.ok("rollout status --wait");
 

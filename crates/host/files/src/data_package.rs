@@ -34,6 +34,9 @@ impl DataPackage {
         reference: &Reference,
         release: &Package,
     ) -> Result<Self, FileError> {
+        if folder.is_file() {
+            return Err(FileError::new(folder, "it is a file", "name the folder that has it"));
+        }
         let path = Self::path(folder, id);
         let refuse = |problem: &str| FileError::new(&path, problem, SIGN);
         let file = crate::read(&path, 32 << 20, SIGN)?;

@@ -1,7 +1,7 @@
 //! Signs new per-device bytes for devices in the field, which then get them in an update.
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
@@ -48,7 +48,7 @@ impl DataSigning {
         let mut ids = HashSet::new();
         for path in &self.device {
             for file in DeviceFile::find(path)? {
-                let read = self.read_device(&reference, &file);
+                let read = self.read_device(&reference, DeviceFile::load(&file)?);
                 let (id, bytes) = read.with_context(|| file.display().to_string())?;
                 ensure!(ids.insert(id.to_lowercase()), "the device {id} is given twice");
                 devices.push((id, bytes));
@@ -92,8 +92,8 @@ impl DataSigning {
     }
 
     /// Returns a device's id, and its bytes in the order in which the boot loader expects them.
-    fn read_device(&self, reference: &Reference, path: &Path) -> Result<(String, Vec<u8>)> {
-        let DeviceFile { id, data, .. } = DeviceFile::load(path)?;
+    fn read_device(&self, reference: &Reference, file: DeviceFile) -> Result<(String, Vec<u8>)> {
+        let DeviceFile { id, data, .. } = file;
         let id = id.context("it has no `id`; add the one that the device was provisioned with")?;
         let read = |part| self.data.read(part, &id, |name| data.get(name).cloned());
         let parts = reference.placed_parts().map(read).collect::<Result<Vec<_>>>()?;
