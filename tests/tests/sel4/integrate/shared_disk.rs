@@ -131,7 +131,11 @@ fn lives_on_one_disk(name: &str, at_work: &'static str, cuts: &[Opcode], is_gene
         let release = trials.publish();
         let outcome = trials.send_data(&qemu, &release, "--data signer/max_flow=flow");
         assert_ends(&outcome, "done", "with per-device bytes");
-        assert_eq!(qemu.bytes("signer", signer.symbol("max_flow").unwrap()).unwrap(), [44, 1]);
+        // The new part has moved the signer's pages, and `qemu` knows only the first release's.
+        let layout = fs::read(release.join("layout.json")).unwrap();
+        let layout: hydra_builder::Layout = serde_json::from_slice(&layout).unwrap();
+        let physical = layout.physical("signer", signer.symbol("max_flow").unwrap().start).unwrap();
+        assert_eq!(qemu.gdb().unwrap().read(physical, 2).unwrap(), [44, 1]);
     }
     assert_users_bytes_are_whole(&disk);
 }
