@@ -36,7 +36,7 @@ pub struct ReadBack {
 }
 
 impl ReadBack {
-    /// Reads the next batches. At the end of the image, returns whether its digest is the slot's.
+    /// Reads the next batches. At the end of the contents, returns whether their digest is right.
     pub fn advance(
         &mut self,
         card: &mut impl TimedCard,
@@ -66,7 +66,7 @@ pub fn require(condition: bool, error: CommandError) -> Result<()> {
     if condition { Ok(()) } else { Err(error) }
 }
 
-/// Reads bytes of a slot's image, from any offset.
+/// Reads some of the contents that `slot` describes, from any offset.
 pub fn read(
     card: &mut impl BlockDevice,
     slot: &Slot,
@@ -93,7 +93,7 @@ pub fn read(
     Ok(())
 }
 
-/// The number of sectors of the current batch that are on the card.
+/// Writes a batch over one or more commands, and counts the sectors of it that are on the card.
 #[derive(Clone, Default)]
 pub struct BatchWriter(usize);
 

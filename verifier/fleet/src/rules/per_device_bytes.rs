@@ -106,6 +106,7 @@ impl DataChoices {
 fn chain<'a>(part: &PerDeviceRange, given: &'a [GivenBytes]) -> Vec<Link<'a>> {
     let mut links: Vec<_> =
         given.iter().filter(|g| g.part == part.name && g.bytes.len() == part.size()).collect();
+    // Equal values in a row are one link. A tentative one gives way, since an import may settle it.
     links.dedup_by(|later, earlier| {
         let is_same = later.bytes == earlier.bytes;
         if is_same && earlier.is_tentative {
