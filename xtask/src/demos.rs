@@ -101,7 +101,7 @@ fn prepare(board: &Board, folder: &Path, extra: Extra) -> Result<()> {
 fn prepare_linux(for_tests: bool) -> Result<Board> {
     let board = Board::virt(&arch::RISCV64)?;
     prepare(&board, "build/tee".as_ref(), Extra::None)?;
-    linux::build("build/tee/linux".as_ref(), for_tests)?;
+    linux::build("build/tee/linux".as_ref(), for_tests, Profile::Release)?;
     Ok(board)
 }
 

@@ -1,6 +1,8 @@
 //! Runs the formatters, linters and type checkers of every language, and checks the manual and the
 //! dependencies.
 
+use std::path::Path;
+
 use anyhow::Result;
 use xshell::{Cmd, Shell, cmd};
 
@@ -42,7 +44,8 @@ pub fn run(board: &Board) -> Result<Vec<String>> {
     // In the tests' profile, the lints reuse the build scripts and macros that those have compiled.
     let features = "--features=hydra-fuzz/engine,hydra-demo/simulator";
     let everything = ["--profile=checked", "--workspace", features];
-    clippy(&sh, &[&everything[..], &["--all-targets"]].concat()).run()?;
+    let targets = ["--lib", "--bins", "--tests", "--examples"];
+    clippy(&sh, &[&everything[..], &targets].concat()).run()?;
     rustdoc(&sh, &[&everything[..], &["--lib"]].concat())?;
     for arch in arch::ALL {
         match setup::need_rust_target(&sh, arch.rust_target) {
@@ -60,6 +63,12 @@ fn clippy<'a>(sh: &'a Shell, arguments: &[&str]) -> Cmd<'a> {
 
 fn rustdoc(sh: &Shell, arguments: &[&str]) -> Result<()> {
     let command = cargo(sh, "doc").args(["--quiet", "--no-deps", "--document-private-items"]);
+    // These are the variables that `cargo clippy` sets. With them, rustdoc reads what clippy has
+    // compiled, and cargo checks no crate a second time.
+    let driver = Path::new(&cmd!(sh, "rustc --print sysroot").read()?).join("bin/clippy-driver");
+    let command = command
+        .env("RUSTC_WORKSPACE_WRAPPER", driver)
+        .env("CLIPPY_ARGS", "-Dwarnings__CLIPPY_HACKERY__");
     Ok(command.args(arguments).env("RUSTDOCFLAGS", "-Dwarnings").run()?)
 }
 

@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::host::cargo;
+use crate::host::{Profile, cargo};
 use crate::settings::{Board, has_program, in_cache, names_in};
 use crate::{arch, setup};
 
@@ -35,7 +35,7 @@ pub fn has_tools(sh: &Shell) -> bool {
 }
 
 /// Fills `folder`. `for_tests` adds `tests/guest`, and SoftHSM to compare with.
-pub fn build(folder: &Path, for_tests: bool) -> Result<()> {
+pub fn build(folder: &Path, for_tests: bool, profile: Profile) -> Result<()> {
     let sh = Board::virt(&arch::RISCV64)?.shell()?;
     ensure!(has_tools(&sh), "Linux WAS NOT BUILT. Run: sudo apt-get install {TOOLS}");
     setup::need_rust_target(&sh, TARGET)?;
@@ -48,20 +48,15 @@ pub fn build(folder: &Path, for_tests: bool) -> Result<()> {
         "Linux WAS NOT BUILT: Debian 13's packages could not be had. That takes debian-archive-keyring and the network",
     )?;
     cargo(&sh, "build")
-        .args([
-            "--quiet",
-            "--release",
-            "--target",
-            TARGET,
-            "--target-dir=target/linux",
-            "--package=hydra-pkcs11",
-        ])
+        .args(["--quiet", "--profile", profile.name(), "--package=hydra-pkcs11"])
+        .args(["--target", TARGET, "--target-dir=target"])
         .args(for_tests.then_some("--package=hydra-guest"))
         .env("CARGO_TARGET_RISCV64GC_UNKNOWN_LINUX_GNU_LINKER", LINKER)
-        .env("CARGO_PROFILE_RELEASE_STRIP", "true")
+        .env("CARGO_TARGET_RISCV64GC_UNKNOWN_LINUX_GNU_RUSTFLAGS", "-Cstrip=symbols")
         .run()?;
 
-    let initramfs = pack_initramfs(&sh, &debian, &out.join("root"), for_tests)?;
+    let built = format!("target/{TARGET}/{}", profile.name());
+    let initramfs = pack_initramfs(&sh, &debian, &built, &out.join("root"), for_tests)?;
     sh.write_file(out.join("initramfs.cpio"), &initramfs)?;
     let kernel =
         names_in(debian.join("boot")).into_iter().find(|name| name.starts_with("vmlinux-"));
@@ -83,7 +78,13 @@ pub fn build(folder: &Path, for_tests: bool) -> Result<()> {
 }
 
 /// Lays the guest's files out under `root`, and returns them as a cpio archive.
-fn pack_initramfs(sh: &Shell, debian: &Path, root: &Path, for_tests: bool) -> Result<Vec<u8>> {
+fn pack_initramfs(
+    sh: &Shell,
+    debian: &Path,
+    built: &str,
+    root: &Path,
+    for_tests: bool,
+) -> Result<Vec<u8>> {
     sh.remove_path(root)?;
     for folder in [LIBRARIES, "usr/bin", "etc", "dev", "proc", "sys", "tmp"] {
         sh.create_dir(root.join(folder))?;
@@ -106,7 +107,6 @@ fn pack_initramfs(sh: &Shell, debian: &Path, root: &Path, for_tests: bool) -> Re
     }
     cmd!(sh, "env -C {debian} cp -a --parents {from_debian...} {root}").quiet().run()?;
 
-    let built = format!("target/linux/{TARGET}/release");
     let guest = for_tests.then(|| format!("{built}/hydra-guest"));
     cmd!(sh, "cp {built}/hydra-tee {guest...} linux/guest/tls-example {root}/usr/bin")
         .quiet()

@@ -51,7 +51,7 @@ fn run() -> Result<()> {
         "self-test" => image::self_test(&board),
         "dist" => kit::dist(&board),
         "domains" => domains::build(&board, &board.build_folder(), domains::Extra::None),
-        "linux" => linux::build("build/linux".as_ref(), false),
+        "linux" => linux::build("build/linux".as_ref(), false, host::Profile::Release),
         "system" => image::describe(&board),
         "tools" => host::build_all(&board.shell()?),
         "clean" => image::clean(&board),

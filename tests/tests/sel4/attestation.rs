@@ -66,7 +66,7 @@ fn one_byte_in_any_region_is_seen_and_a_range_without_it_is_trusted() {
 #[test]
 #[ignore = "needs seL4"]
 fn a_verifier_built_from_the_documents_and_other_ciphers_agrees() {
-    let device = boot(&SHIPPED);
+    let device = boot(&SHORT_OR_SHIPPED);
     let second = device.second_verifier();
     for mac in MACHINE.macs().into_iter().map(Algorithm::name) {
         assert!(second.trusts_all(mac).unwrap(), "{mac}");
@@ -83,7 +83,7 @@ fn a_verifier_built_from_the_documents_and_other_ciphers_agrees() {
 #[test]
 #[ignore = "needs seL4"]
 fn a_wrong_key_is_unreachable_with_the_likely_causes() {
-    let device = boot(&SHIPPED);
+    let device = boot(&SHORT_OR_SHIPPED);
     assert_eq!(device.verdict(&[]), "trusted");
     fs::write(device.path("device.key"), "ab".repeat(32)).unwrap();
     let output = device.qemu.attest_command().args(["--timeout", "1"]).output().unwrap();
@@ -97,7 +97,7 @@ fn a_wrong_key_is_unreachable_with_the_likely_causes() {
 #[test]
 #[ignore = "needs seL4"]
 fn several_verifiers_work_at_once() {
-    let device = boot(&SHIPPED);
+    let device = boot(&SHORT_OR_SHIPPED);
     let mut commands: Vec<_> = (0..4).map(|_| device.qemu.attest_command()).collect();
     thread::scope(|scope| {
         for command in &mut commands {
@@ -160,7 +160,7 @@ fn the_control_loop_misses_no_tick_during_a_measurement() {
 #[test]
 #[ignore = "needs seL4 and RISC-V"]
 fn a_reference_for_another_architecture_is_another_release_on_riscv64() {
-    let device = boot(&SHIPPED);
+    let device = boot(&SHORT_OR_SHIPPED);
     let for_aarch64 = hydra_tests::in_checkout("tests/first-release/release/reference.bin");
     fs::copy(for_aarch64, device.path("reference.bin")).unwrap();
     let json = device.attest(&[]);

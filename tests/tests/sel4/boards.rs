@@ -47,7 +47,7 @@ fn qemu10_imx_attests_through_the_fec_under_the_production_profile() {
 #[test]
 #[ignore = "needs seL4, QEMU 10, the boards and AArch64"]
 fn qemu10_imx_locks_catch_what_they_should() {
-    let device = Variant { board: IMX, ..Variant::infected() }.with_profile("research").boot();
+    let device = Variant { board: IMX, ..infected() }.with_profile("research").boot();
     let locks = [Lock::None, Lock::Dec, Lock::CopyLazy, Lock::Detect];
     outcomes_match_the_table(&device, &locks, ["", ""]);
 }

@@ -32,7 +32,7 @@ fn a_request_captured_before_a_reboot_is_ignored_after_it() {
 #[ignore = "needs seL4"]
 fn a_wiped_counter_starts_a_new_epoch_from_entropy() {
     let wipe = |device: &Booted| fs::write(device.path("counter.img"), [0; 1024]).unwrap();
-    let device = boot(&SHIPPED);
+    let device = boot(&SHORT_OR_SHIPPED);
     let first = device.attest(&[]);
     wipe(&device);
     let device = device.power_cycle(&Setup::default());
@@ -50,7 +50,7 @@ fn a_wiped_counter_starts_a_new_epoch_from_entropy() {
 fn with_neither_counter_nor_entropy_it_refuses_and_says_why() {
     let ready = "refusing to attest: it has no boot id";
     let setup = Setup { counter: false, rng: false, ready, ..Setup::default() };
-    let json = boot_with(&SHIPPED, &setup).attest(&[]);
+    let json = boot_with(&SHORT_OR_SHIPPED, &setup).attest(&[]);
     assert_eq!(json["verdict"], "inconclusive");
     assert!(json["reason"].as_str().unwrap().contains("no boot id"));
 }

@@ -5,7 +5,7 @@ use crate::rig::*;
 #[test]
 #[ignore = "needs seL4"]
 fn a_spinning_workload_does_not_stop_attestation() {
-    let device = boot(&Variant::shipped().running("spinner").build().unwrap());
+    let device = boot(&Variant::short_or_shipped().running("spinner").build().unwrap());
     for _ in 0..3 {
         assert_eq!(device.verdict(&[]), "trusted");
     }
@@ -39,8 +39,8 @@ fn a_thousand_crashes_each_get_fresh_state_and_do_not_stop_attestation() {
 #[test]
 #[ignore = "needs seL4"]
 fn the_measured_code_is_what_runs_and_a_restart_restores_no_region() {
-    let device = boot(&SHIPPED);
-    let code = &SHIPPED.reference().regions()[0];
+    let device = boot(&SHORT_OR_SHIPPED);
+    let code = &SHORT_OR_SHIPPED.reference().regions()[0];
     device.flip(CONFIG + 100);
     device.flip(TABLES + 100);
 
@@ -59,7 +59,7 @@ fn the_measured_code_is_what_runs_and_a_restart_restores_no_region() {
 #[test]
 #[ignore = "needs seL4"]
 fn a_wrecked_net_domain_comes_back_and_the_report_says_so() {
-    let mut device = boot(&SHIPPED);
+    let mut device = boot(&SHORT_OR_SHIPPED);
     let data = program("net").data;
     for round in 1..=2 {
         device.qemu.tamper("net", data[0]..data[data.len() - 1] + 4096, |b| b.fill(0xff)).unwrap();

@@ -30,7 +30,7 @@ fn live_behind_nat(store: &str, other_watchers: usize) {
     let fleet = Fleet::on(store, folder.path()).unwrap();
     let run = |line: &str| fleet.run_line(line).unwrap();
     let production = Variant::small().with_profile("production").build().unwrap();
-    for (name, release) in [("v1", &*INFECTED), ("v2", &production)] {
+    for (name, release) in [("v1", &infected().build().unwrap()), ("v2", &production)] {
         std::fs::create_dir(fleet.path(name)).unwrap();
         release.write(&fleet.path(name)).unwrap();
     }
@@ -63,11 +63,11 @@ fn live_behind_nat(store: &str, other_watchers: usize) {
     let qemu = boot("v1");
     assert_eq!(fleet.wait_for(PUMP, "matches").unwrap()["platform"], "sel4");
     let malware = Malware::new(&qemu, &programs(MACHINE.board, "release")).unwrap();
-    malware.write(&[(HOME, PAYLOAD)]).unwrap();
+    malware.write(&[(TABLES, PAYLOAD)]).unwrap();
     let found = |status: &Value| status["findings"][0]["rough"] == false;
     let status = fleet.until(&["device", "show", PUMP], found).unwrap();
     assert_eq!(status["verdict"], "compromised");
-    assert_eq!(status["findings"][0]["pages"][0]["start"], HOME);
+    assert_eq!(status["findings"][0]["pages"][0]["start"], TABLES);
     drop(qemu);
 
     let qemu = boot("v2");

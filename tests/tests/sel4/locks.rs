@@ -16,8 +16,8 @@ fn stall_ns(json: &Value) -> u64 {
 #[test]
 #[ignore = "needs seL4"]
 fn the_report_gives_the_interval_and_what_the_writer_paid() {
-    let device = boot_infected();
-    let all = race(&device, &transient(), &["--lock", "all"]);
+    let device = infected().boot();
+    let all = race(&device, &transient(&device), &["--lock", "all"]);
     let [from, until] = ["from_ns", "until_ns"]
         .map(|end| all["consistency"]["intervals"][0][end].as_u64().unwrap());
     let length = until - from;
@@ -25,7 +25,7 @@ fn the_report_gives_the_interval_and_what_the_writer_paid() {
     assert!(total * 9 / 10 < length && length < total, "{all}");
     assert!(length / 2 < stall_ns(&all) && stall_ns(&all) < length, "{all}");
 
-    let lazy = race(&device, &migratory(HOME - 4096), &[]);
+    let lazy = race(&device, &migratory(&device, device.home() - 4096), &[]);
     assert_eq!(lazy["lock"], "copy-lazy");
     assert_eq!(lazy["consistency"]["writes_trapped"], 2);
     assert!(0 < stall_ns(&lazy) && stall_ns(&lazy) < MILLISECOND / 10, "{lazy}");
@@ -34,14 +34,17 @@ fn the_report_gives_the_interval_and_what_the_writer_paid() {
 #[test]
 #[ignore = "needs seL4"]
 fn shuffled_sliding_locks_still_catch_migratory_malware() {
-    let device = boot_infected();
+    let device = infected().boot();
     // Under `inc` the malware could erase itself unseen, but only after its copy has been written
     // or has stalled.
     for lock in ["dec", "inc", "adaptive", "copy-lazy"] {
         assert_eq!(device.measure(&["--lock", lock, "--shuffle"])["verdict"], "trusted", "{lock}");
         for round in 0..4 {
-            let json =
-                race(&device, &migratory(TABLES + round * 4096), &["--lock", lock, "--shuffle"]);
+            let json = race(
+                &device,
+                &migratory(&device, TABLES + round * 4096),
+                &["--lock", lock, "--shuffle"],
+            );
             assert_eq!(json["verdict"], "compromised", "{lock}");
         }
     }
@@ -50,13 +53,13 @@ fn shuffled_sliding_locks_still_catch_migratory_malware() {
 #[test]
 #[ignore = "needs seL4"]
 fn when_snapshot_space_runs_out_the_writer_stalls_and_the_result_stays_right() {
-    let device = Variant::infected().replace(r#"size="0xc0_0000""#, r#"size="0x1000""#).boot();
+    let device = infected().replace(r#"size="0xc0_0000""#, r#"size="0x1000""#).boot();
     for lock in ["copy-lazy", "copy"] {
-        let json = race(&device, &migratory(HOME - 4096), &["--lock", lock]);
+        let json = race(&device, &migratory(&device, device.home() - 4096), &["--lock", lock]);
         assert!(json["verdict"] == "compromised" && stall_ns(&json) > 5 * MILLISECOND, "{json}");
     }
     // A healthy device with a busy writer must not be condemned either.
-    device.malware().arm(&[(HOME - 4096, PAYLOAD), (HOME, PAYLOAD)]).unwrap();
+    device.malware().arm(&[(device.home() - 4096, PAYLOAD), (device.home(), PAYLOAD)]).unwrap();
     let json = device.measure(&[]);
     assert!(json["verdict"] == "trusted" && stall_ns(&json) > 5 * MILLISECOND, "{json}");
     device.malware().wait_until_done().unwrap();
@@ -66,9 +69,9 @@ fn when_snapshot_space_runs_out_the_writer_stalls_and_the_result_stays_right() {
 #[test]
 #[ignore = "needs seL4"]
 fn the_abort_policy_lets_the_writer_go_first() {
-    let device = Variant::infected().replace(r#"="stall""#, r#"="abort""#).boot();
+    let device = infected().replace(r#"="stall""#, r#"="abort""#).boot();
     for lock in ["all", "dec", "inc"] {
-        let json = race(&device, &migratory(TABLES), &["--lock", lock]);
+        let json = race(&device, &migratory(&device, TABLES), &["--lock", lock]);
         assert!(json["verdict"] == "inconclusive" && stall_ns(&json) < MILLISECOND / 10, "{json}");
         assert!(json["reason"].as_str().unwrap().contains("gave way"));
         assert_eq!(device.measure(&["--lock", lock])["verdict"], "trusted");
@@ -78,8 +81,8 @@ fn the_abort_policy_lets_the_writer_go_first() {
 #[test]
 #[ignore = "needs seL4"]
 fn the_stop_policy_stops_the_writer_and_reports_it() {
-    let device = Variant::infected().replace(r#"="stall""#, r#"="stop""#).boot();
-    let json = race(&device, &transient(), &["--lock", "all"]);
+    let device = infected().replace(r#"="stall""#, r#"="stop""#).boot();
+    let json = race(&device, &transient(&device), &["--lock", "all"]);
     assert_eq!(json["verdict"], "compromised");
     assert_eq!(json["crashes"]["last_fault"], "write to a locked page");
     assert_eq!(device.measure(&["--lock", "all"])["verdict"], "trusted");
@@ -88,7 +91,7 @@ fn the_stop_policy_stops_the_writer_and_reports_it() {
 #[test]
 #[ignore = "needs seL4"]
 fn a_hold_lasts_until_it_is_unlocked_or_its_time_is_up() {
-    let device = boot_infected();
+    let device = infected().boot();
     let malware = device.malware();
     let mut probe = device.probe();
     let verifier = device.qemu.device().unwrap();
@@ -102,7 +105,7 @@ fn a_hold_lasts_until_it_is_unlocked_or_its_time_is_up() {
         query.hold_ms = 300;
         let request = probe.request(query, |_| ()).unwrap();
         let report: Report = probe.ask(&request).unwrap();
-        malware.write(&[erase(TABLES)]).unwrap();
+        malware.write(&[device.erase(TABLES)]).unwrap();
         while let request = probe.request(config_query(), |_| ()).unwrap()
             && probe.ask::<Refusal>(&request).is_ok()
         {}
@@ -111,7 +114,7 @@ fn a_hold_lasts_until_it_is_unlocked_or_its_time_is_up() {
 
         // Until the second hold is unlocked, other requests must wait, and so must the write.
         query.hold_ms = 10_000;
-        malware.arm(&[erase(TABLES)]).unwrap();
+        malware.arm(&[device.erase(TABLES)]).unwrap();
         let request = probe.request(query, |_| ()).unwrap();
         let report: Report = probe.ask(&request).unwrap();
         let other = probe.request(config_query(), |_| ()).unwrap();
@@ -129,7 +132,7 @@ fn a_hold_lasts_until_it_is_unlocked_or_its_time_is_up() {
     // With no call at all from attest, the fault handler's own clock ends the hold.
     query.lock = Lock::All;
     query.hold_ms = 50;
-    malware.arm(&[erase(TABLES)]).unwrap();
+    malware.arm(&[device.erase(TABLES)]).unwrap();
     let request = probe.request(query, |_| ()).unwrap();
     let report: Report = probe.ask(&request).unwrap();
     malware.wait_until_done().unwrap();
@@ -144,17 +147,20 @@ fn a_hold_lasts_until_it_is_unlocked_or_its_time_is_up() {
 #[test]
 #[ignore = "needs seL4"]
 fn a_real_fault_in_mid_measurement_is_a_crash_and_leaves_nothing_locked() {
-    let device = boot_infected();
+    let device = infected().boot();
     let malware = device.malware();
     // The targets are its code, a read-only ring, the page past a region, and a misaligned word.
-    let mut addresses = [CODE, 0x4000_0000, HOME + 4096, HOME + 1].into_iter().cycle();
+    let mut addresses =
+        [CODE, 0x4000_0000, device.home() + 4096, device.home() + 1].into_iter().cycle();
     for (crashes, lock) in (1..).zip(Lock::ALL) {
         let address = addresses.next().unwrap();
-        let fault = if address == HOME + 1 { MACHINE.misaligned } else { "bad write" };
+        let fault = if address == device.home() + 1 { MACHINE.misaligned } else { "bad write" };
         malware.arm(&[(address, PAYLOAD)]).unwrap();
         assert_eq!(device.measure(&["--lock", lock.text()])["verdict"], "trusted", "{lock}");
         malware.wait_until_done().unwrap();
-        malware.write(&[erase(HOME), erase(TABLES), erase(CONFIG)]).unwrap();
+        malware
+            .write(&[device.erase(device.home()), device.erase(TABLES), device.erase(CONFIG)])
+            .unwrap();
         let json = device.attest(&["--region", "config"]);
         assert_eq!(json["crashes"]["restarts"], crashes);
         assert_eq!(json["crashes"]["last_fault"], fault);
@@ -168,7 +174,8 @@ fn a_workload_in_a_crash_loop_goes_on_being_restarted_under_every_lock() {
     for lock in Lock::ALL {
         assert_eq!(device.verdict(&["--lock", lock.text()]), "trusted", "{lock}");
     }
-    device.attest_until(|json| json["crashes"]["restarts"] == 1000 && json["verdict"] == "trusted");
+    device.attest_until_with(&["--region", "config"], |json| json["crashes"]["restarts"] == 1000);
+    assert_eq!(device.verdict(&[]), "trusted");
 }
 
 #[test]
@@ -208,8 +215,8 @@ fn a_workload_can_neither_forge_faults_nor_make_or_answer_lock_calls() {
     let channel = r#"<channel><end pd="workload" id="1" pp="true" notify="false"/>
         <end pd="fault-handler" id="9" notify="false"/></channel>"#;
     // The audit lets no untrusted domain have that channel.
-    let variant =
-        Variant::shipped().replace(r#"name="workload""#, r#"name="workload" hydra:trusted="true""#);
+    let variant = Variant::short_or_shipped()
+        .replace(r#"name="workload""#, r#"name="workload" hydra:trusted="true""#);
     let device = variant.running("forger").with_scratch().in_system(channel).boot();
     for lock in Lock::ALL {
         assert_eq!(device.verdict(&["--lock", lock.text()]), "trusted", "{lock}");

@@ -9,7 +9,7 @@ use smoltcp::wire::{Icmpv4Packet, Ipv4Packet};
 use crate::rig::*;
 
 fn verdicts_survive(faults: Faults) {
-    let device = boot(&SHIPPED);
+    let device = boot(&SHORT_OR_SHIPPED);
     let relay = Relay::start(device.qemu.address(), Link::new(faults, 1)).unwrap();
     for expected in ["trusted", "compromised"] {
         for _ in 0..4 {
@@ -39,7 +39,7 @@ fn damaged_replayed_reflected_and_late_datagrams_change_no_verdict() {
 #[test]
 #[ignore = "needs seL4"]
 fn no_bad_datagram_gets_a_reply_or_starts_a_measurement() {
-    let device = boot(&SHIPPED);
+    let device = boot(&SHORT_OR_SHIPPED);
     let keys = device.keys();
     let mut probe = device.probe();
     let request = probe.request(config_query(), |_| ()).unwrap().sealed().to_datagram().to_vec();
@@ -80,7 +80,7 @@ fn a_static_address_answers_arp_and_ping() {
     let our_mac = [2, 0, 0, 0, 0, 1];
     let folder = tempfile::tempdir().unwrap();
     let identity = Identity { ip: Some("192.0.2.7/24".parse().unwrap()), ..identity() };
-    SHIPPED.write_device(&identity, folder.path()).unwrap();
+    SHORT_OR_SHIPPED.write_device(&identity, folder.path()).unwrap();
 
     // The device's whole Ethernet is this socket: each datagram is one frame.
     let wire = udp_socket().unwrap();

@@ -13,7 +13,7 @@ fn macs() -> impl Iterator<Item = &'static str> {
 #[test]
 #[ignore = "needs seL4"]
 fn they_agree_with_other_implementations_at_every_length_around_each_edge() {
-    let device = boot(&SHIPPED);
+    let device = boot(&SHORT_OR_SHIPPED);
     let second = device.second_verifier();
     // The edges are a block, a stride, a page, the lengths at which Poly1305 starts to take
     // strides, and attest's buffer.
@@ -32,7 +32,7 @@ fn they_agree_with_other_implementations_at_every_length_around_each_edge() {
 #[test]
 #[ignore = "needs seL4"]
 fn they_work_under_locks_and_in_shuffled_order() {
-    let device = boot(&SHIPPED);
+    let device = boot(&SHORT_OR_SHIPPED);
     for verdict in ["trusted", "compromised"] {
         for (mac, lock) in
             macs().flat_map(|mac| sample_of_locks().iter().map(move |lock| (mac, lock.text())))

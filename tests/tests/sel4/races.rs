@@ -8,16 +8,16 @@ use hydra_verifier::Lock;
 
 use crate::rig::*;
 
-/// Runs a measurement against malware that starts at [`HOME`] and then makes `writes`.
+/// Runs a measurement against malware that starts at [`Booted::home`] and then makes `writes`.
 pub fn race(device: &Booted, writes: &[Write], arguments: &[&str]) -> Value {
     race_with(device, writes, arguments, true)
 }
 
 fn race_with(device: &Booted, writes: &[Write], arguments: &[&str], may_stall: bool) -> Value {
     let malware = device.malware();
-    let cleanup: Vec<_> = writes.iter().map(|(address, _)| erase(*address)).collect();
-    malware.write(&[(HOME, PAYLOAD)]).unwrap();
-    let last_page = format!("{HOME:x}..{:x}", HOME + 8);
+    let cleanup: Vec<_> = writes.iter().map(|(address, _)| device.erase(*address)).collect();
+    malware.write(&[(device.home(), PAYLOAD)]).unwrap();
+    let last_page = format!("{:x}..{:x}", device.home(), device.home() + 8);
     let at_home = |device: &Booted| {
         device.measure(&["--lock", "none", "--range", &last_page])["verdict"] == "compromised"
     };
@@ -31,7 +31,9 @@ fn race_with(device: &Booted, writes: &[Write], arguments: &[&str], may_stall: b
         let mut command = device.attest_command(arguments);
         let mut json = None;
         let start = || json = Some(std::thread::spawn(move || json_of(&mut command)));
-        malware.race_from_second_core(writes, may_stall, start).unwrap();
+        malware
+            .race_from_second_core(device.table_bytes() * 2 / 5, writes, may_stall, start)
+            .unwrap();
         json.unwrap().join().unwrap()
     } else {
         malware.arm(writes).unwrap();
@@ -45,12 +47,12 @@ fn race_with(device: &Booted, writes: &[Write], arguments: &[&str], may_stall: b
     json
 }
 
-pub fn transient() -> Vec<Write> {
-    vec![erase(HOME)]
+pub fn transient(device: &Booted) -> Vec<Write> {
+    vec![device.erase(device.home())]
 }
 
-pub fn migratory(to: u64) -> Vec<Write> {
-    vec![(to, PAYLOAD), erase(HOME)]
+pub fn migratory(device: &Booted, to: u64) -> Vec<Write> {
+    vec![(to, PAYLOAD), device.erase(device.home())]
 }
 
 /// Returns a lock's documented outcomes against migratory and transient malware.
@@ -91,20 +93,25 @@ pub fn outcomes_match_the_table(device: &Booted, locks: &[Lock], [early, late]: 
         };
         for (more, vanishing) in variants {
             let arguments = [&arguments[..], &more].concat();
-            check(&migratory(TABLES), &arguments, &moving);
-            check(&migratory(CONFIG + 8), &arguments, &moving);
-            check(&transient(), &arguments, vanishing);
+            check(&migratory(device, TABLES), &arguments, &moving);
+            check(&migratory(device, CONFIG + 8), &arguments, &moving);
+            check(&transient(device), &arguments, vanishing);
         }
         let json = device.measure(&arguments);
         assert_eq!(json["verdict"], "trusted", "{lock} once the malware is gone");
     }
 }
 
+/// Returns pivots a tenth and nine tenths of the way through the table of small pages.
+fn pivots() -> [&'static str; 2] {
+    short_or_long(["64", "575"], ["256", "2300"])
+}
+
 #[test]
 #[ignore = "needs seL4"]
 fn with_small_pages() {
     let locks = if MACHINE.board == "qemu_virt_aarch64" { Lock::ALL } else { sample_of_locks() };
-    outcomes_match_the_table(&boot_infected(), locks, ["256", "2300"]);
+    outcomes_match_the_table(&infected().boot(), locks, pivots());
 }
 
 #[test]
@@ -117,8 +124,8 @@ fn with_large_pages() {
 #[test]
 #[ignore = "needs seL4 and several cores"]
 fn with_the_malware_on_another_core() {
-    let device = Variant::infected().on_two_cores().boot();
-    outcomes_match_the_table(&device, sample_of_locks(), ["256", "2300"]);
+    let device = infected().on_two_cores().boot();
+    outcomes_match_the_table(&device, sample_of_locks(), pivots());
 }
 
 #[test]
@@ -131,8 +138,7 @@ fn with_the_malware_as_a_regions_second_writer() {
         <hydra:attestable name="tables" mr="tables"/>
         </protection_domain>"#;
     let net = r#"<protection_domain name="net""#;
-    let variant =
-        Variant::infected().replace(r#"<hydra:attestable name="tables" mr="tables"/>"#, "");
+    let variant = infected().replace(r#"<hydra:attestable name="tables" mr="tables"/>"#, "");
     let device = variant.replace(net, &format!("{owner}{net}")).boot();
     assert_eq!(device.attest(&[])["regions"][2]["pd"], "owner");
     let locks = [Lock::None, Lock::Atomic, Lock::Dec, Lock::CopyLazy];

@@ -60,12 +60,12 @@ fn the_default_image_is_healed_and_reset_and_ignores_replays() {
 #[test]
 #[ignore = "needs seL4"]
 fn malware_that_writes_its_own_tables_is_healed() {
-    let device = boot(&INFECTED);
-    device.malware().write(&[(HOME, hydra_tests::malware::PAYLOAD)]).unwrap();
+    let device = boot(&infected().build().unwrap());
+    device.malware().write(&[(device.home(), hydra_tests::malware::PAYLOAD)]).unwrap();
     assert_ends(&device.operate("heal"), "done", "1 page sent back");
     // After the heal, the workload's writes are tracked as before.
-    device.malware().write(&[(HOME, hydra_tests::malware::PAYLOAD)]).unwrap();
-    assert_eq!(device.attest(&["--incremental"])["differences"][0]["start"], HOME);
+    device.malware().write(&[(device.home(), hydra_tests::malware::PAYLOAD)]).unwrap();
+    assert_eq!(device.attest(&["--incremental"])["differences"][0]["start"], device.home());
 }
 
 #[test]

@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use std::time::Instant;
 
 use hydra_builder::{Program, Release};
+use hydra_files::Reference;
 use hydra_protocol::Keys;
 use hydra_tests::malware::{DETERMINISTIC, Malware, Write};
 use hydra_tests::second_verifier::SecondVerifier;
@@ -28,15 +29,13 @@ pub static SHIPPED: LazyLock<Release> = LazyLock::new(|| Variant::shipped().buil
 pub static SHORT_OR_SHIPPED: LazyLock<Release> =
     LazyLock::new(|| Variant::short_or_shipped().build().unwrap());
 
-/// The first word of the last page that is measured, where the malware starts out.
-pub const HOME: u64 = TABLES + (10 << 20) - 4096;
+/// A quarter of the shipped table. On a clock that counts four times as long for an instruction,
+/// a race over it runs as it does over the whole table, and takes QEMU a quarter of the work.
+const RACE_TABLE_BYTES: usize = (10 << 20) / 4;
 
-/// The shipped system with the malware as its workload.
-pub static INFECTED: LazyLock<Release> = LazyLock::new(|| Variant::infected().build().unwrap());
-
-/// Returns the write that puts back the shipped word at `address`.
-pub fn erase(address: u64) -> Write {
-    hydra_tests::malware::erase(INFECTED.reference(), address)
+/// Returns the system whose workload is the malware, with the table for races.
+pub fn infected() -> Variant {
+    Variant::infected().with_short_table(RACE_TABLE_BYTES)
 }
 
 /// Returns the locks to use in a slow variation of a test. The short form has no lock, one that
@@ -52,7 +51,7 @@ pub trait Boot {
 
 impl Boot for Variant {
     fn boot(&self) -> Booted {
-        let setup = Setup { board: self.board, ..setup_for_races(self.config) };
+        let setup = Setup { board: self.board, ..setup_for_races(self) };
         boot_with(&self.build().unwrap(), &setup)
     }
 }
@@ -72,6 +71,7 @@ pub fn program(name: &str) -> Program {
 pub struct Booted {
     pub qemu: Qemu,
     pub folder: TempDir,
+    reference: LazyLock<Reference, Box<dyn Fn() -> Reference + Send>>,
     board: &'static str,
     pub config: &'static str,
 }
@@ -80,15 +80,14 @@ pub fn boot(release: &Release) -> Booted {
     boot_with(release, &Setup::default())
 }
 
-/// Boots the system whose workload is the malware, with a clock under which races repeat.
-pub fn boot_infected() -> Booted {
-    boot_with(&INFECTED, &setup_for_races("release"))
-}
-
-fn setup_for_races(config: &'static str) -> Setup {
-    // Counting instructions puts all cores on one thread, where the kernel's spin locks starve.
-    let arguments = if config.starts_with("smp") { &[] } else { DETERMINISTIC };
-    Setup { config, ..Setup::default() }.with(arguments)
+fn setup_for_races(variant: &Variant) -> Setup {
+    let arguments: &[&str] = match variant.table_bytes {
+        // Counting instructions puts all cores on one thread, where the kernel's spin locks starve.
+        _ if variant.config.starts_with("smp") => &[],
+        Some(RACE_TABLE_BYTES) => &["-icount", "shift=2"],
+        _ => DETERMINISTIC,
+    };
+    Setup { config: variant.config, ..Setup::default() }.with(arguments)
 }
 
 pub fn boot_with(release: &Release, setup: &Setup) -> Booted {
@@ -104,7 +103,9 @@ pub fn boot_for_dumps(release: &Release, setup: Setup) -> Booted {
 
 pub fn boot_folder(folder: TempDir, setup: &Setup) -> Booted {
     let qemu = Qemu::boot(folder.path(), setup).unwrap();
-    Booted { qemu, folder, board: setup.board, config: setup.config }
+    let path = folder.path().join("reference.bin");
+    let reference = LazyLock::new(Box::new(move || Reference::load(&path).unwrap()) as _);
+    Booted { qemu, folder, reference, board: setup.board, config: setup.config }
 }
 
 impl Booted {
@@ -143,6 +144,21 @@ impl Booted {
     pub fn second_verifier(&self) -> SecondVerifier {
         let [key, reference] = ["device.key", "reference.bin"].map(|name| self.path(name));
         SecondVerifier::new(&key, &reference, self.qemu.address()).unwrap()
+    }
+
+    /// Returns the first word of the table's last page, where the malware starts out.
+    pub fn home(&self) -> u64 {
+        TABLES + self.table_bytes() - 4096
+    }
+
+    pub fn table_bytes(&self) -> u64 {
+        let mut regions = self.reference.regions().iter();
+        regions.find(|region| region.start == TABLES).unwrap().bytes.len() as u64
+    }
+
+    /// Returns the write that puts back the shipped word at `address`.
+    pub fn erase(&self, address: u64) -> Write {
+        hydra_tests::malware::erase(&self.reference, address)
     }
 
     pub fn malware(&self) -> Malware<'_> {

@@ -21,17 +21,19 @@ fn rehashed(json: &Value) -> u64 {
 #[test]
 #[ignore = "needs seL4"]
 fn a_restored_write_counts_for_each_verifier_until_it_is_acknowledged() {
-    let device = boot_infected();
+    let device = infected().boot();
     let other = device.path("other.looks");
     let verifiers =
         [vec!["--incremental"], vec!["--incremental", "--looks", other.to_str().unwrap()]];
     let first = device.attest(&verifiers[0]);
-    assert!(first["verdict"] == "trusted" && first["bytes"].as_u64() > Some(10 << 20));
-    assert!(rehashed(&device.attest(&verifiers[1])) > 10 << 20);
+    assert!(first["verdict"] == "trusted" && first["bytes"].as_u64() > Some(device.table_bytes()));
+    assert!(rehashed(&device.attest(&verifiers[1])) > device.table_bytes());
     assert_eq!(rehashed(&device.attest(&verifiers[1])), 0);
 
-    let visited = [CONFIG + 8, TABLES + 0x5_0000, TABLES + 0x5_1ff8, HOME];
-    visited.into_iter().for_each(|at| device.malware().write(&[(at, PAYLOAD), erase(at)]).unwrap());
+    let visited = [CONFIG + 8, TABLES + 0x5_0000, TABLES + 0x5_1ff8, device.home()];
+    visited
+        .into_iter()
+        .for_each(|at| device.malware().write(&[(at, PAYLOAD), device.erase(at)]).unwrap());
     // Neither a full measurement nor the other verifier's attestation may clear the record.
     assert_eq!(device.measure(&["--lock", "all"])["verdict"], "trusted");
     for (verifier, bytes) in verifiers.iter().zip([4 * 4096, 0]) {
@@ -41,7 +43,7 @@ fn a_restored_write_counts_for_each_verifier_until_it_is_acknowledged() {
         let expected = [
             ("config", CONFIG, CONFIG + 4096),
             ("tables", TABLES + 0x5_0000, TABLES + 0x5_2000),
-            ("tables", HOME, HOME + 4096),
+            ("tables", device.home(), device.home() + 4096),
         ];
         assert_eq!(pages(&json["written"]), expected);
         assert_eq!(json["differences"], json!([]));
@@ -54,18 +56,21 @@ fn a_restored_write_counts_for_each_verifier_until_it_is_acknowledged() {
 #[test]
 #[ignore = "needs seL4"]
 fn malware_that_escapes_a_lock_is_still_on_record() {
-    let device = boot_infected();
-    assert_eq!(race(&device, &transient(), &["--lock", "inc"])["verdict"], "trusted");
+    let device = infected().boot();
+    assert_eq!(race(&device, &transient(&device), &["--lock", "inc"])["verdict"], "trusted");
     let json = device.attest(&["--incremental"]);
     assert_eq!(json["verdict"], "inconclusive");
-    assert_eq!(pages(&json["written"]), vec![("tables", HOME, HOME + 4096)]);
+    assert_eq!(pages(&json["written"]), vec![("tables", device.home(), device.home() + 4096)]);
 
     // A rehash of everything is long enough to race, and is as consistent as a full run.
     for (lock, verdict) in
         [("copy-lazy", "compromised"), ("dec", "compromised"), ("detect", "inconclusive")]
     {
-        let json =
-            race(&device, &migratory(TABLES), &["--lock", lock, "--incremental", "--max-age", "0"]);
+        let json = race(
+            &device,
+            &migratory(&device, TABLES),
+            &["--lock", lock, "--incremental", "--max-age", "0"],
+        );
         assert_eq!(json["verdict"], verdict, "{lock}");
         assert_eq!(device.attest(&["--incremental"])["differences"], json!([]), "{lock}");
     }
@@ -93,22 +98,22 @@ fn the_first_write_after_boot_is_tracked_and_an_expected_one_is_no_finding() {
 fn with_large_pages_a_write_marks_its_frame_and_a_difference_its_small_page() {
     let device = Variant::infected().with_large_pages().boot();
     assert_eq!(device.verdict(&["--incremental"]), "trusted");
-    device.malware().write(&[(HOME, PAYLOAD)]).unwrap();
+    device.malware().write(&[(device.home(), PAYLOAD)]).unwrap();
     let json = device.attest(&["--incremental"]);
     assert_eq!(json["verdict"], "compromised");
     assert_eq!(rehashed(&json), 2 << 20);
     assert_eq!(pages(&json["written"]), [("tables", TABLES + (8 << 20), TABLES + (10 << 20))]);
-    assert_eq!(pages(&json["differences"]), [("tables", HOME, HOME + 4096)]);
+    assert_eq!(pages(&json["differences"]), [("tables", device.home(), device.home() + 4096)]);
 }
 
 #[test]
 #[ignore = "needs seL4"]
 fn a_change_behind_the_mmu_is_found_by_the_next_full_pass_and_named() {
-    let device = boot(&SHIPPED);
+    let device = boot(&SHORT_OR_SHIPPED);
     assert_eq!(device.verdict(&["--incremental"]), "trusted");
     // `init` has run already, so changing it crashes nothing.
     let init = program("workload").symbol("init").unwrap().start;
-    for address in [init, TABLES + 0x12345, TABLES + 0x13000, HOME] {
+    for address in [init, TABLES + 0x12345, TABLES + 0x13000, device.home()] {
         device.flip(address);
     }
     let blind = device.attest(&["--incremental"]);
@@ -121,7 +126,7 @@ fn a_change_behind_the_mmu_is_found_by_the_next_full_pass_and_named() {
         let expected = [
             ("code", CODE, CODE + 4096),
             ("tables", TABLES + 0x12000, TABLES + 0x14000),
-            ("tables", HOME, HOME + 4096),
+            ("tables", device.home(), device.home() + 4096),
         ];
         assert_eq!(json["verdict"], "compromised");
         assert_eq!(pages(&json["differences"]), expected);

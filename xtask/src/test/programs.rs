@@ -54,7 +54,7 @@ pub fn build(arch: &Architecture, runs: &[Run], done: impl Fn(Build)) -> Result<
                 domains::build_self_test(&generic_virt, &generic_virt.test_folder())?;
                 build_board(&Board::load("zcu102", "release")?, Extra::None)?
             }
-            needs::LINUX => linux::build("build/test/linux".as_ref(), true)?,
+            needs::LINUX => linux::build("build/test/linux".as_ref(), true, Profile::Checked)?,
             _ => arch.tested_boards.iter().try_for_each(|name| build_physical_board(name))?,
         }
         done((arch.title, need));

@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
-use std::io::{BufReader, Read};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use hydra_protocol::PAGE;
+use rustix::fs::{SeekFrom, seek};
+use rustix::io::Errno;
 
 use crate::arch::Entry;
 use crate::{MACHINE, Qemu, Setup};
@@ -39,15 +41,7 @@ impl Qemu {
     /// Pauses the guest, and reads the file that holds its RAM.
     pub fn dump(&self, file: &Path) -> Result<Dump> {
         let paused = self.gdb()?;
-        let mut page = BLANK;
-        let mut file = BufReader::with_capacity(1 << 20, File::open(file)?);
-        let mut dump = Dump { pages: BTreeMap::new(), spaces: BTreeMap::new() };
-        for physical in MACHINE.ram.clone().step_by(PAGE) {
-            file.read_exact(&mut page)?;
-            if page != BLANK {
-                dump.pages.insert(physical, page.into());
-            }
-        }
+        let mut dump = Dump { pages: read_pages(&File::open(file)?)?, spaces: BTreeMap::new() };
         drop(paused);
 
         // Every domain maps an IPC buffer, so a table that leads to one is the root of an address
@@ -70,6 +64,27 @@ impl Qemu {
         }
         ensure!(dump.spaces.len() == self.layout().0.len(), "found only {:?}", dump.spaces.keys());
         Ok(dump)
+    }
+}
+
+/// Returns the pages that are not blank. The guest has never touched most, and those are holes in
+/// the file.
+fn read_pages(file: &File) -> Result<BTreeMap<u64, Box<[u8; PAGE]>>> {
+    let mut pages = BTreeMap::new();
+    let mut page = BLANK;
+    let mut end = 0;
+    loop {
+        let start = match seek(file, SeekFrom::Data(end)) {
+            Err(Errno::NXIO) => return Ok(pages),
+            found => found?,
+        };
+        end = seek(file, SeekFrom::Hole(start))?;
+        for offset in (start - start % PAGE as u64..end).step_by(PAGE) {
+            file.read_exact_at(&mut page, offset)?;
+            if page != BLANK {
+                pages.insert(MACHINE.ram.start + offset, page.into());
+            }
+        }
     }
 }
 

@@ -24,13 +24,16 @@ pub struct Variant {
     pub profile: Option<String>,
     /// The folder of ELF files, if not the one that `make test` fills.
     pub programs: Option<PathBuf>,
+    /// How much of the example's table the workload gets, if not all of it.
+    pub table_bytes: Option<usize>,
 }
 
 impl Variant {
     /// Returns exactly what `make image` builds.
     pub fn shipped() -> Self {
         let xml = include_str!("../../../../system.xml").into();
-        Self { xml, board: MACHINE.board, config: "release", profile: None, programs: None }
+        let board = MACHINE.board;
+        Self { xml, board, config: "release", profile: None, programs: None, table_bytes: None }
     }
 
     /// Returns the system with the malware as its workload, able to read the request ring.
@@ -46,7 +49,12 @@ impl Variant {
 
     /// Returns the shipped system under `make soak`, and otherwise one with a table of 1 MiB.
     pub fn short_or_shipped() -> Self {
-        Self::shipped().replace("tables.bin", crate::short_or_long(SHORT_TABLE, "tables.bin"))
+        Self::shipped().with_short_table(1 << 20)
+    }
+
+    /// Keeps only the first `bytes` of the table, except under `make soak`.
+    pub fn with_short_table(self, bytes: usize) -> Self {
+        Self { table_bytes: crate::short_or_long(Some(bytes), None), ..self }
     }
 
     /// Takes the ELF files from `folder`.
@@ -118,18 +126,20 @@ impl Variant {
     pub fn build(&self) -> Result<Release> {
         let folder = tempfile::tempdir()?;
         let system = folder.path().join("variant.xml");
-        fs::write(&system, &self.xml)?;
-        if self.xml.contains(SHORT_TABLE) {
-            fs::write(folder.path().join(SHORT_TABLE), crate::publisher::noise(1 << 20, 0))?;
+        let programs = self.programs.clone().unwrap_or_else(|| programs(self.board, self.config));
+        let mut xml = self.xml.clone();
+        if let Some(bytes) = self.table_bytes {
+            let table = fs::read(programs.join("tables.bin"))?;
+            fs::write(folder.path().join(SHORT_TABLE), &table[..bytes])?;
+            xml = xml.replace("tables.bin", SHORT_TABLE);
         }
+        fs::write(&system, xml)?;
         Release::build(&Inputs {
             system,
             board: in_checkout("board").join(self.board),
             sdk: sdk()?,
             config: self.config.into(),
-            search_path: vec![
-                self.programs.clone().unwrap_or_else(|| programs(self.board, self.config)),
-            ],
+            search_path: vec![programs],
             profile: self.profile.clone(),
             ..Inputs::default()
         })
