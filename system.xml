@@ -40,7 +40,7 @@
   <memory_region name="orders"               size="0x1000" hydra:for="recovery"/>
   <memory_region name="sectors"              size="0x4000" hydra:for="update"/>
   <memory_region name="deadline"             size="0x1000" hydra:for="update watchdog"/>
-  <memory_region name="staging"              size="0x8_1000" hydra:for="recovery"/>
+  <memory_region name="staging"              size="0xc_1000" hydra:for="recovery"/>
   <memory_region name="vault_orders"         size="0x5000" hydra:for="vault"/>
   <memory_region name="vault_answers"        size="0x5000" hydra:for="vault"/>
   <memory_region name="vault_sectors"        size="0x4000" hydra:for="vault"/>
@@ -116,7 +116,7 @@
   </protection_domain>
 
   <!-- Resets, heals, erases and updates, on commands that attest has found authentic. It has no key, but is trusted with everything else. -->
-  <protection_domain name="recovery" priority="110" budget="1000000" period="1000000" stack_size="0x1_0000" hydra:trusted="true" hydra:for="recovery">
+  <protection_domain name="recovery" priority="110" budget="1000000" period="1000000" stack_size="0x2_0000" hydra:trusted="true" hydra:for="recovery">
     <program_image path="recovery.elf"/>
     <hydra:device name="reset" vaddr="0x800_0000" optional="true" hydra:for="reset update watchdog"/>
     <map mr="recovery" vaddr="0x1000_0000" perms="r"  hydra:as="recovery"/>

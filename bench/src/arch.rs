@@ -19,6 +19,8 @@ pub struct Limits {
     pub stall: f64,
     /// Per KiB, for a verdict on a core that is never idle.
     pub busy_core: f64,
+    /// For 32 random bytes, AES-256-GCM of 8 KiB, and signatures by P-256 and by RSA-2048.
+    pub vault: [Option<f64>; 4],
     /// The names of OpenSSL's routines, in the order in which the `openssl` domain times them.
     pub openssl_routines: &'static [&'static str],
     /// The sizes of RSA key that the `openssl` domain times after those routines.
@@ -44,6 +46,7 @@ pub fn limits() -> Limits {
             size: 128.0,
             stall: 50_000.0,
             busy_core: 9000.0,
+            vault: [20_000.0, 60_000.0, 300_000.0, 10e6].map(Some),
             openssl_routines: &["SHA-256", "AES-256-CBC", "GHASH", "Poly1305"],
             openssl_rsa_bits: &[2048, 3072, 4096],
             is_modelled: true,
@@ -62,6 +65,7 @@ pub fn limits() -> Limits {
             size: 160.0,
             stall: 70_000.0,
             busy_core: 320_000.0,
+            vault: [None; _],
             openssl_routines: &["SHA-256"],
             openssl_rsa_bits: &[],
             is_modelled: false,

@@ -9,7 +9,7 @@ mod cycles;
 mod inspector;
 mod integrated;
 mod locks;
-mod openssl;
+mod peers;
 mod replicas;
 mod requests;
 mod rig;
@@ -35,8 +35,8 @@ struct Results {
 
 type Stage = fn(&Path, &mut Results) -> Result<()>;
 
-const STAGES: [(&str, Stage); 14] = [
-    ("OpenSSL", openssl::measure),
+const STAGES: [(&str, Stage); 15] = [
+    ("OpenSSL", peers::openssl),
     ("the MACs", sizes::by_mac),
     ("the model of cycles", cycles::model),
     ("the cost of a request", requests::measure),
@@ -46,7 +46,8 @@ const STAGES: [(&str, Stage); 14] = [
     ("a busy core", integrated::busy_core),
     ("echo_server", integrated::echo_server),
     ("the inspector", inspector::measure),
-    ("the vault", vault::measure),
+    ("the vault's requests from C", vault::from_c),
+    ("the vault's checks and RSA keys", vault::measure),
     ("the replicas", replicas::measure),
     ("sizes", sizes::by_size),
     ("domains", sizes::by_domains),

@@ -1,13 +1,16 @@
 //! Measures how long a client of the vault waits, from its request to the answer.
 
 use std::path::Path;
+use std::process::Command;
 
 use anyhow::Result;
+use hydra_builder::Program;
 use hydra_rig::scripted_client::ScriptedClient;
-use hydra_rig::{COUNTING, Qemu, Setup, Variant, provision};
+use hydra_rig::{COUNTING, MACHINE, Qemu, Setup, Variant, in_checkout, poll, provision, stdout_of};
 use hydra_vault_client::{Flags, Kind, Request};
 
 use crate::Results;
+use crate::arch::limits;
 use crate::table::Unit;
 
 /// The clock rate of the U54 core in de Matos's talk "Exploring an seL4-based Trusted Execution
@@ -32,6 +35,58 @@ fn time(client: &ScriptedClient, request: Request, times: u64) -> Result<f64> {
     Ok(client.elapsed_ns()? as f64 / times as f64)
 }
 
+/// The requests that `vault_client.c` times, each with its place among Mbed TLS's and the limits.
+const FROM_C: [(&str, Option<usize>); 6] = [
+    ("32 random bytes", Some(0)),
+    ("AES-256-GCM of 8 KiB", Some(1)),
+    ("P-256 signature", Some(2)),
+    ("Ed25519 signature", None),
+    ("ML-DSA-65 signature", None),
+    ("RSA-2048 signature", Some(3)),
+];
+
+/// How often `vault_client.c` repeats each request.
+const REPEATS: u64 = 20;
+
+pub fn from_c(programs: &Path, Results { table, .. }: &mut Results) -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let program = folder.path().join("client.elf");
+    let mut compile = Command::new("sh");
+    compile.current_dir(&folder).arg("-ec").arg(
+        r#""$CROSS"gcc -O2 -ffreestanding -fno-pie -mstrict-align -I"$SDK/include" -I"$KIT" -c "$0"
+           "$CROSS"ld -L"$SDK/lib" -Tmicrokit.ld -z noexecstack vault_client.o -lmicrokit -o client.elf"#,
+    );
+    compile.env("SDK", hydra_rig::sdk()?.join("board").join(MACHINE.board).join("release"));
+    compile.env("KIT", in_checkout(programs).join("kit/include"));
+    stdout_of(compile.arg(in_checkout("bench/src/vault_client.c")))?;
+
+    let client = format!(
+        r#"<protection_domain name="client" id="2" priority="20"><program_image path="{}"/>
+        <hydra:attestable name="code" elf="code"/><hydra:vault_client clean="false"/>
+        </protection_domain><protection_domain name="net""#,
+        program.display()
+    );
+    let variant = Variant::small().replace(r#"<protection_domain name="net""#, &client);
+    let files = provision(&variant.with_programs(programs).build()?);
+    let qemu = Qemu::boot(files.path(), &Setup::default().with(COUNTING))?;
+    let program = Program::load(&program)?;
+    let times = || qemu.variable("client", program.symbol("times")?, |times| times.to_vec());
+    poll(|| Ok(!times()?.contains(&0)))?;
+    let times = times()?;
+    drop(qemu);
+
+    let peer = crate::peers::times(programs, "mbedtls", 4)?;
+    for ((what, place), counts) in FROM_C.into_iter().zip(times) {
+        let instructions = (counts * MACHINE.ns_per_count / REPEATS) as f64;
+        let limit = place.and_then(|place| limits().vault[place]);
+        table.add(format!("Vault: {what}, instructions"), instructions, Unit::Count, limit);
+        if let Some((peer, place)) = peer.as_ref().zip(place) {
+            table.count(format!("Mbed TLS's bare {what}"), peer[place] as f64);
+        }
+    }
+    Ok(())
+}
+
 pub fn measure(programs: &Path, Results { table, .. }: &mut Results) -> Result<()> {
     // Turn the default check of a clean caller off, so that its cost can have a row of its own.
     let mut variant = Variant::small().with_vault_clients();
@@ -43,17 +98,10 @@ pub fn measure(programs: &Path, Results { table, .. }: &mut Results) -> Result<(
     let generate = |name: &str, kind: Kind, flags: Flags| {
         time(client, Request::generate(name, kind).with(Flags::VOLATILE | flags), 1)
     };
-    let mut count = |what: &str, value| table.count(format!("Vault: {what}, instructions"), value);
 
-    // The first request may wait for the vault to start.
-    generate("aes", Kind::Aes256, Flags::NONE)?;
-    count("32 random bytes", time(client, Request::random(32), 100)?);
-    count("AES-256-GCM of 8 KiB", time(client, Request::encrypt("aes", &[0; 8192], &[]), 20)?);
-    for kind in [Kind::P256, Kind::Ed25519, Kind::MlDsa65] {
-        let name = kind.to_string();
-        generate(&name, kind, Flags::NONE)?;
-        count(&format!("{kind} signature"), time(client, Request::sign(&name, MESSAGE), 100)?);
-    }
+    // The first request may wait for the vault to start, and the first signature computes a table.
+    generate("P-256", Kind::P256, Flags::NONE)?;
+    time(client, Request::sign("P-256", MESSAGE), 1)?;
     generate("clean", Kind::P256, Flags::CLEAN)?;
     let median = |name: &str| {
         let times = (0..21).map(|_| time(client, Request::sign(name, MESSAGE), 1));
@@ -80,7 +128,9 @@ pub fn measure(programs: &Path, Results { table, .. }: &mut Results) -> Result<(
             [Request::sign("rsa", MESSAGE), Request::decrypt("rsa", &ciphertext, &[])]
                 .map(|request| time(client, request, 4));
         let signing = signing?;
-        table.count(format!("Vault: {kind} signature, instructions"), signing);
+        if kind != Kind::Rsa2048 {
+            table.count(format!("Vault: {kind} signature, instructions"), signing);
+        }
         let all = [
             (format!("key, the mean of {keys}"), making),
             ("signature".into(), signing),

@@ -167,6 +167,9 @@ fn the_table_of_each_message_covers_its_bytes() {
         ("Nodes", size_of::<Sealed<Nodes>>()),
         ("Command", size_of::<Sealed<Command>>()),
         ("Response", size_of::<Sealed<Response>>()),
+        ("Short command", size_of::<Sealed<hydra_protocol::ShortCommand>>()),
+        ("Short response", size_of::<Sealed<hydra_protocol::ShortResponse>>()),
+        ("Piece", size_of::<Sealed<hydra_protocol::Piece>>()),
     ] {
         // This asserts that the fields have no gap and end where the message does.
         annotate(&document(), name, &vec![0; size]);

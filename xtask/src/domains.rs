@@ -139,22 +139,25 @@ impl<'a> Builder<'a> {
         self.cargo("build").args(["--package=bench-domains", "--bin=pacer"]).run()?;
         self.collect("pacer", "pacer")?;
 
-        // Without Debian's OpenSSL the benchmark leaves out that comparison, and says so.
-        let openssl = self.out.join("openssl");
-        let from = self.board.arch.openssl_from;
-        if cmd!(self.sh, "../scripts/unpack-debian.sh {openssl} {from...} libssl-dev")
-            .quiet()
-            .run()
-            .is_ok()
+        let [suite, architecture] = self.board.arch.openssl_from;
+        self.build_peer("openssl", [suite, architecture, "libssl-dev"], None)?;
+        // Mbed TLS also names files, clocks and more of the C library, on paths that are not timed.
+        let leniency = Some("-Clink-arg=--unresolved-symbols=ignore-all");
+        self.build_peer("mbedtls", ["trixie", architecture, "libmbedtls-dev"], leniency)
+    }
+
+    /// Builds a domain of the benchmark around a library from Debian. Without that package the
+    /// benchmark leaves out the comparison, and says so.
+    fn build_peer(&self, name: &str, package: [&str; 3], flag: Option<&str>) -> Result<()> {
+        let folder = self.out.join(name);
+        if cmd!(self.sh, "../scripts/unpack-debian.sh {folder} {package...}").quiet().run().is_err()
         {
-            let libraries = openssl.join(format!("usr/lib/{}-linux-gnu", self.board.arch.name));
-            self.cargo("rustc")
-                .args(["--package=bench-domains", "--bin=openssl", "--", "-L"])
-                .arg(libraries)
-                .run()?;
-            self.collect("openssl", "openssl")?;
+            return Ok(());
         }
-        Ok(())
+        let libraries = folder.join(format!("usr/lib/{}-linux-gnu", self.board.arch.name));
+        let command = self.cargo("rustc").args(["--package=bench-domains", "--bin", name, "--"]);
+        command.args(flag).arg("-L").arg(libraries).run()?;
+        self.collect(name, name)
     }
 
     fn collect(&self, program: &str, file: &str) -> Result<()> {

@@ -125,6 +125,45 @@ static inline struct hydra_input hydra_text(const char *text)
     return hydra_bytes(text, length);
 }
 
+/* Copies by aligned words, so that it needs neither memcpy nor a core that allows unaligned access. */
+static inline void hydra_vault_copy(volatile uint8_t *to, const volatile uint8_t *from, size_t length)
+{
+    typedef volatile uint64_t __attribute__((may_alias)) word;
+    const volatile uint8_t *end = from + length;
+    while (from < end && (uintptr_t)to % 8) {
+        *to++ = *from++;
+    }
+    size_t ahead = -(uintptr_t)from % 8;
+    if ((size_t)(end - from) >= ahead + 32) {
+        const word *in = (const word *)(from + ahead);
+        word *out = (word *)to;
+        size_t runs = ((size_t)(end - from) - ahead) / 32;
+        from += 32 * runs;
+        to += 32 * runs;
+        if (ahead == 0) {
+            for (; runs; runs--, in += 4, out += 4) {
+                out[0] = in[0], out[1] = in[1], out[2] = in[2], out[3] = in[3];
+            }
+        } else {
+            /* Each word is the end of one aligned word and the start of the next, lowest byte first. */
+            size_t up = 8 * ahead, down = 64 - up;
+            uint64_t last = 0;
+            for (size_t i = ahead; i; i--) {
+                last |= (uint64_t)((const volatile uint8_t *)in)[-(ptrdiff_t)i] << (64 - 8 * i);
+            }
+            for (; runs; runs--, in += 4, out += 4) {
+                uint64_t a = in[0], b = in[1], c = in[2], d = in[3];
+                out[0] = last >> down | a << up, out[1] = a >> down | b << up;
+                out[2] = b >> down | c << up, out[3] = c >> down | d << up;
+                last = d;
+            }
+        }
+    }
+    while (from < end) {
+        *to++ = *from++;
+    }
+}
+
 /* Sends any request. Fails with HYDRA_BUSY until the previous one has been answered. */
 static inline int hydra_vault_ask(enum hydra_operation operation, uint64_t number, unsigned flags,
     struct hydra_input name, struct hydra_input first, struct hydra_input second, struct hydra_input third)
@@ -144,9 +183,10 @@ static inline int hydra_vault_ask(enum hydra_operation operation, uint64_t numbe
             return HYDRA_TOO_LONG;
         }
         box->lengths[n] = inputs[n]->length;
-        for (size_t i = 0; i < inputs[n]->length; i++) {
-            box->data[used++] = inputs[n]->bytes[i];
+        if (inputs[n]->length) {
+            hydra_vault_copy(box->data + used, inputs[n]->bytes, inputs[n]->length);
         }
+        used += inputs[n]->length;
     }
     box->operation = operation;
     box->number = number;
@@ -170,8 +210,8 @@ static inline int hydra_vault_answer(void *buffer, size_t size, size_t *length)
     if (*length > size) {
         return HYDRA_TOO_LONG;
     }
-    for (size_t i = 0; i < *length; i++) {
-        ((uint8_t *)buffer)[i] = box->data[i];
+    if (*length) {
+        hydra_vault_copy((uint8_t *)buffer, box->data, *length);
     }
     box->collected = box->asked;
     return (int)box->status;

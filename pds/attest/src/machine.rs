@@ -9,7 +9,9 @@ use hydra_manifest::live::InspectorCall;
 use hydra_manifest::replicas::SharedFaults;
 use hydra_manifest::{Region, Targets};
 use hydra_microkit::{Clock, Mapping, Message, Payload, Stack, Window, mapping};
-use hydra_protocol::{Command, CommandResult, CrashLog, Faults, Health, LiveSummary, Platform};
+use hydra_protocol::{
+    Command, CommandResult, CrashLog, Faults, Health, LiveSummary, Message as _, Piece, Platform,
+};
 use hydra_ring::DatagramRing;
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
@@ -126,9 +128,16 @@ impl Machine for Sel4 {
 
     fn call_recovery(&mut self, command: &Command) -> Option<CommandResult> {
         let ring = self.commands?;
-        ring.push(0, command.as_bytes());
+        ring.push(Command::TYPE.into(), command.as_bytes());
         channels::ORDERS.call(Message::default());
         CommandResult::read_from_bytes(ring.pop(&mut [0; _])?.1).ok()
+    }
+
+    fn pass_to_recovery(&mut self, piece: &Piece) {
+        if let Some(ring) = self.commands {
+            ring.push(Piece::TYPE.into(), piece.as_bytes());
+            channels::ORDERS.call(Message::default());
+        }
     }
 
     fn queue_for_vault(&mut self, command: &Command) -> bool {

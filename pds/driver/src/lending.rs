@@ -97,14 +97,19 @@ fn transfer(
     message: Message,
 ) -> Option<Message> {
     let [_, count] = message.words();
+    let count = usize::try_from(count).ok().filter(|count| *count <= RUN)?;
     let mut pages = [[0; PAGE]; RUN * SECTOR / PAGE];
-    shared.read(0, &mut pages);
-    let sectors = pages.as_flattened_mut().as_chunks_mut().0.get_mut(..count as usize)?;
+    let pages = &mut pages[..(count * SECTOR).div_ceil(PAGE)];
     match message.label {
-        READ => lent.read_run(first, sectors).ok()?,
-        WRITE => lent.write_run(first, sectors).ok()?,
+        READ => {
+            lent.read_run(first, &mut pages.as_flattened_mut().as_chunks_mut().0[..count]).ok()?;
+            pages.iter().enumerate().for_each(|(index, page)| shared.write(index, page));
+        }
+        WRITE => {
+            shared.read(0, pages);
+            lent.write_run(first, &pages.as_flattened().as_chunks().0[..count]).ok()?;
+        }
         _ => return None,
     }
-    pages.iter().enumerate().for_each(|(index, page)| shared.write(index, page));
     Some(Message::with_value(&()))
 }

@@ -7,7 +7,7 @@ mod machine;
 
 use hydra_manifest::Recovery as Settings;
 use hydra_microkit::{Channel, Domain, Message, mapping};
-use hydra_protocol::Command;
+use hydra_protocol::{Command, Message as _, Piece};
 use hydra_recovery::{Buffers, Recovery};
 use hydra_ring::DatagramRing;
 use zerocopy::{FromBytes, IntoBytes};
@@ -40,9 +40,15 @@ impl Domain for RecoveryDomain {
     }
 
     fn called(&mut self, _attest: Channel, _: Message) -> Message {
-        if let Some((_, bytes)) = self.commands.pop(&mut [0; _])
-            && let Ok(command) = Command::ref_from_bytes(bytes)
+        let mut buffer = [0; _];
+        let Some((label, bytes)) = self.commands.pop(&mut buffer) else {
+            return Message::default();
+        };
+        if label == u64::from(Piece::TYPE)
+            && let Ok(piece) = Piece::ref_from_bytes(bytes)
         {
+            self.recovery.stage(piece, self.buffers);
+        } else if let Ok(command) = Command::ref_from_bytes(bytes) {
             let result = self.recovery.serve(command, self.buffers, &mut self.machine);
             self.commands.push(0, result.as_bytes());
         }

@@ -96,7 +96,7 @@ fn a_roll_out_goes_on_by_itself_after_its_link_was_down_in_mid_transfer() {
     let rig = Rig::with_cards(2);
     let link = rig.cuttable_link();
     let _watcher = rig.watch_until_trusted(&["--timeout", "1s"]);
-    link.cut_after(Opcode::Survey);
+    link.cut_after(Opcode::Poll);
     rig.ok(&format!("{START} --release v1 --wait 0 --timeout 1s --boot-time 3s"));
     // The link stays down until every timeout of the update itself has run out.
     rig.rollout_until(|rollout| rollout["reason"].as_str().unwrap().ends_with("to answer again"));

@@ -35,6 +35,18 @@ fn a_good_release_goes_through_canaries_and_waves_and_shows_on_the_page() {
     for event in rig.query("history --limit 10000").as_array().unwrap() {
         assert!(event["verdict"] != "compromised" && event["verdict"] != "inconclusive", "{event}");
     }
+
+    // The fleet now has the image that the devices run, and patches it once for all three waves.
+    rig.publish(2, Behaviour::Good);
+    rig.ok(&format!("{START} --release v2 --canaries 2 --wave 40% --wait 0"));
+    assert_eq!(end(&rig).1["updated"], 10);
+    let to = format!(
+        "to {}",
+        hex::encode(hydra_files::Reference::load(&rig.path("v2/reference.bin")).unwrap().release())
+    );
+    let log = watcher.log();
+    let made = log.lines().filter(|line| line.contains("made a patch") && line.contains(&to));
+    assert_eq!(made.count(), 1, "{log}");
 }
 
 #[test]

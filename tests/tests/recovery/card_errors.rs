@@ -94,9 +94,12 @@ fn a_trial_that_cannot_read_the_state_at_first_is_kept_once_it_can() {
 
 #[test]
 fn a_trial_that_never_reads_the_state_is_not_done_whichever_release_it_is() {
-    for garble in [|_: &mut _| (), as_earlier_release] {
+    for is_earlier in [false, true] {
         let mut wire = failing_in_the_trial_boot(usize::MAX);
-        wire.garble = garble;
+        if is_earlier {
+            wire.garble = as_earlier_release;
+            wire.has_only_long_forms = true;
+        }
         let outcome = wire.run(&update_to(&release(2, Behaviour::Good)));
         assert_ends(&outcome, Effect::Inconclusive, "a reboot may bring back another");
     }

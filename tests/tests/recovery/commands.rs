@@ -132,14 +132,14 @@ fn no_command_that_the_key_can_make_changes_what_runs() {
     let mut rng = fastrand::Rng::with_seed(1);
     // Mutate the commands of a real update only a little, so that most get past the first check.
     wire.withhold(Opcode::Activate);
-    wire.run(&update_to(&second));
+    wire.run(&update_to(&good(3)));
+    wire.run(&patch_to(&first, &second));
     wire.restore();
-    let real: Vec<Command> =
-        wire.sent.iter().filter_map(|d| Some(*KEYS.open::<Command>(d)?)).collect();
+    let real = Vec::from_iter(wire.sent.iter().filter_map(|sent| hydra_tests::command_in(sent)));
     let mut sequence = 1.into();
     let mut errors = std::collections::BTreeSet::new();
     for _ in 0..20_000 {
-        let opcode = rng.u8(..14);
+        let opcode = rng.u8(..19);
         let model =
             rng.choice(Vec::from_iter(real.iter().filter(|command| command.opcode == opcode)));
         let response = ask(&mut wire, &KEYS, |command| {

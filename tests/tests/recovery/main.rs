@@ -5,6 +5,7 @@ mod commands;
 mod damage;
 mod data;
 mod memory;
+mod patches;
 mod power_cuts;
 mod rig;
 mod simulator;

@@ -2,8 +2,8 @@
 
 use hydra_files::Offers;
 use hydra_manifest::List;
-use hydra_protocol::{CommandError, PAGE, Request, Sealed, Service};
-use hydra_recovery::commands::{CHUNK, Heal, Opcode, PageNumber};
+use hydra_protocol::{CommandError, PAGE, PIECE, Piece, Request, Sealed, Service};
+use hydra_recovery::commands::{Heal, Opcode, PageNumber};
 use hydra_sim::{example_offers, example_release, example_vault};
 use hydra_verifier::Verdict;
 
@@ -55,8 +55,8 @@ fn healing_sends_only_what_differs_and_restarts_without_a_reboot() {
     assert_ends(&outcome, Effect::Done, "2 pages sent back and workload restarted");
     let starts = Vec::from_iter(outcome.pages.iter().map(|run| run.start));
     assert_eq!(starts, [CODE & !0xfff, TABLES + 0x5000]);
-    let chunks = wire.sent.iter().filter(|sent| opcode_of(sent) == Some(Opcode::Stage as u8));
-    assert_eq!(chunks.count(), (2 * PAGE).div_ceil(CHUNK));
+    let pieces = wire.sent.iter().filter_map(|sent| KEYS.open::<Piece>(sent));
+    assert_eq!(pieces.count(), (2 * PAGE).div_ceil(PIECE));
     assert!(is_trusted(&mut wire) && wire.device.restarts() == 1);
     assert_eq!(wire.welcome().boot_id, boot_id);
 

@@ -4,6 +4,7 @@ use std::sync::mpsc;
 
 use hydra_block::SECTOR;
 use hydra_recovery::commands::BATCH;
+use hydra_verifier::recovery::Update;
 
 use crate::rig::*;
 
@@ -24,6 +25,7 @@ fn cut_each_write(conduct: Behaviour, skipped: usize) -> (usize, usize) {
     let later = release(3, Behaviour::Good);
     let mut uncut = Wire::to(fresh.clone());
     let usual = uncut.run(&update_to(&new)).effect;
+    let Operation::Update(patched) = patch_to(&old, &new) else { panic!() };
     let writes = uncut.device.card().unwrap().writes;
     let mut cuts = 0;
     let mut times_kept = 0;
@@ -44,7 +46,9 @@ fn cut_each_write(conduct: Behaviour, skipped: usize) -> (usize, usize) {
             true
         });
         // The verifier that was running the update reports what really happened.
-        let outcome = wire.run(&update_to(&new));
+        // Both ways to send an image end in the same writes, so the cuts take turns.
+        let patch = patched.patch.clone().filter(|_| cuts % 2 == 0);
+        let outcome = wire.run(&Operation::Update(Update { patch, ..patched.clone() }));
         assert!([usual, Effect::RolledBack].contains(&outcome.effect), "{cut:?}: {outcome:?}");
         let runs = if outcome.effect == Effect::Done { &new } else { &old };
         assert!(wire.is_trusted_as(&runs.reference), "{cut:?}: {outcome:?}");

@@ -6,13 +6,15 @@ use std::time::Duration;
 
 use hydra_files::Reference;
 use hydra_manifest::Profile;
-use hydra_protocol::{Datagram, DeviceKey, Keys, Platform, Response, Service, Welcome};
+use hydra_protocol::{
+    Datagram, DeviceKey, Keys, Platform, Response, Service, ShortResponse, Welcome,
+};
 use hydra_recovery::commands::{Opcode, Status};
 pub use hydra_sim::Behaviour;
 use hydra_sim::{Device, Faults, Link, example_offers, example_release};
 pub use hydra_tests::opcode_of;
 pub use hydra_tests::publisher::{OWNER, Published, noise};
-use hydra_verifier::recovery::{CommandSession, OperationRun, Progress, Timeouts, Update};
+use hydra_verifier::recovery::{CommandSession, OperationRun, Patch, Progress, Timeouts, Update};
 pub use hydra_verifier::recovery::{Effect, Operation, Outcome};
 use hydra_verifier::{Error, Examiner, PerDeviceDigests, Transport, Verdict, WriteCursor, greet};
 pub use pollster::block_on;
@@ -34,6 +36,8 @@ pub struct Wire {
     pub hook: Hook,
     /// Changes each response before it is sealed, as a faulty device might.
     pub garble: fn(&mut Response),
+    /// Whether the device knows only the messages and the opcodes of release 0.1.1.
+    pub has_only_long_forms: bool,
     /// Takes the link down for this long after each command with this opcode that gets through.
     pub outage_after: Option<(Opcode, Duration)>,
     down_until: Duration,
@@ -62,11 +66,19 @@ pub fn as_earlier_release(response: &mut Response) {
 pub fn update_to(release: &Published) -> Operation {
     Operation::Update(Update {
         package: release.package.clone().into(),
+        patch: None,
         data: None,
         expected: release.reference.clone().into(),
         attempt: fastrand::u64(1..),
         soak: Duration::from_secs(3),
     })
+}
+
+/// Returns an update with a patch from the image of `old`.
+pub fn patch_to(old: &Published, new: &Published) -> Operation {
+    let Operation::Update(update) = update_to(new) else { panic!() };
+    let patch = Patch::new(&old.package.image, &new.package.image);
+    Operation::Update(Update { patch: Some(patch.into()), ..update })
 }
 
 #[track_caller]
@@ -92,6 +104,7 @@ impl Wire {
             link: Link::new(Faults::default(), 0),
             hook: Box::new(|_, _| true),
             garble: |_| (),
+            has_only_long_forms: false,
             outage_after: None,
             down_until: Duration::ZERO,
             now: Duration::from_millis(1),
@@ -177,6 +190,21 @@ impl Wire {
         [1, 301, 1].into_iter().for_each(|seconds| self.wait(seconds));
     }
 
+    fn alter(&self, reply: Datagram) -> Datagram {
+        if let Some(welcome) = KEYS.open::<Welcome>(&reply).filter(|_| self.has_only_long_forms) {
+            return KEYS.seal(Welcome { features: 0, ..*welcome }).sealed().to_datagram();
+        }
+        let Some(mut response) = hydra_tests::response_in(&reply) else { return reply };
+        (self.garble)(&mut response);
+        match KEYS.open::<ShortResponse>(&reply) {
+            Some(short) => {
+                let short = ShortResponse { is_cut: short.is_cut, ..ShortResponse::of(&response) };
+                KEYS.seal(short).sealed().to_datagram()
+            }
+            None => KEYS.seal(response).sealed().to_datagram(),
+        }
+    }
+
     pub fn wait(&mut self, seconds: u64) {
         self.now += Duration::from_secs(seconds);
         self.replies.clear();
@@ -192,6 +220,9 @@ impl Transport for Wire {
 
     fn send(&mut self, datagram: &[u8]) {
         self.sent.push(datagram.into());
+        if self.has_only_long_forms {
+            assert!(datagram[3] <= 12 && opcode_of(datagram) < Some(Opcode::Poll as u8));
+        }
         if self.now < self.down_until {
             return;
         }
@@ -204,11 +235,7 @@ impl Transport for Wire {
             if (self.hook)(&mut self.device, &arrival)
                 && let Some(reply) = self.device.handle(&arrival, self.now.as_nanos() as u64)
             {
-                let reply = KEYS.open::<Response>(&reply).map_or(reply, |response| {
-                    let mut response = *response;
-                    (self.garble)(&mut response);
-                    KEYS.seal(response).sealed().to_datagram()
-                });
+                let reply = self.alter(reply);
                 let due = self.now + self.round_trip;
                 self.replies.extend(self.link.carry(&reply).into_iter().map(|reply| (due, reply)));
             }

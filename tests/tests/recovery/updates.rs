@@ -14,7 +14,7 @@ use hydra_verifier::recovery::{Progress, Update};
 
 use crate::rig::*;
 
-fn padded(version: u64, padding: &[u8]) -> Published {
+pub fn padded(version: u64, padding: &[u8]) -> Published {
     Published::minimal(version, padding, Behaviour::Good)
 }
 
@@ -239,6 +239,7 @@ fn a_crash_that_no_verifier_saw_is_named_after_the_fall_back_and_a_power_cut() {
 #[test]
 fn a_crash_is_named_even_if_the_release_that_comes_back_is_too_old_to_report_it() {
     let mut wire = Wire::with_card(&good(1));
+    wire.has_only_long_forms = true;
     wire.garble = |response| {
         // Of the statuses here, only the trial's counts a crash.
         if response.result.payload[..4] == [0; 4] {

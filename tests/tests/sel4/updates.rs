@@ -11,7 +11,7 @@ use hydra_block::backup::Backup;
 use hydra_builder::Release;
 use hydra_builder::deploy::ReleaseKey;
 use hydra_files::{Package, Reference};
-use hydra_protocol::{Command, CommandError, Response, Sealed};
+use hydra_protocol::CommandError;
 use hydra_recovery::commands::{BATCH, Opcode};
 use hydra_tests::publisher::noise;
 use hydra_tests::{COUNTING, Probe, Relay, UpdateRig, opcode_of};
@@ -45,7 +45,14 @@ fn update_to(folder: &Path, change: impl FnOnce(&mut Package)) -> Operation {
     let package = package.into();
     let expected = std::sync::Arc::new(reference).into();
     let attempt = fastrand::u64(1..);
-    Operation::Update(Update { package, data: None, expected, attempt, soak: Duration::ZERO })
+    Operation::Update(Update {
+        package,
+        patch: None,
+        data: None,
+        expected,
+        attempt,
+        soak: Duration::ZERO,
+    })
 }
 
 const LONG_TIMEOUTS: Timeouts = Timeouts { silence: TIMEOUT, boot: TIMEOUT };
@@ -108,11 +115,11 @@ fn from_a_card_a_hostile_network_can_neither_confirm_a_trial_nor_fake_that() {
     let mut confirmation: Option<Vec<u8>> = None;
     let mut response: Option<Vec<u8>> = None;
     let relay = Relay::through(qemu.address(), move |datagram| {
-        let name = |sent: &[u8]| Sealed::<Command>::peek(sent).map(|c| (c.session, c.number));
+        let name = |sent: &[u8]| hydra_tests::command_in(sent).map(|c| (c.session, c.number));
         if opcode_of(datagram) == Some(Opcode::Confirm as u8) {
             return vec![confirmation.get_or_insert(datagram.into()).clone()];
         }
-        let answered = Sealed::<Response>::peek(datagram).map(|r| (r.session, r.number));
+        let answered = hydra_tests::response_in(datagram).map(|r| (r.session, r.number));
         if answered.is_some() && answered == confirmation.as_deref().and_then(name) {
             response = Some(datagram.into());
         }
@@ -206,7 +213,7 @@ fn from_a_card_a_device_boots_and_attests_whenever_qemu_is_killed() {
     let rounds = short_or_long(1, 8);
     let mut qemu = update_rig.boot(Setup::default()).unwrap();
     let mut version = 1;
-    for opcode in [Opcode::Write, Opcode::Activate, Opcode::Confirm].repeat(rounds) {
+    for opcode in [Opcode::Apply, Opcode::Activate, Opcode::Confirm].repeat(rounds) {
         let running = qemu.device().unwrap().reference;
         let next = release(version + 1);
         let folder = update_rig.publish(&next, version + 1).unwrap();
@@ -277,7 +284,7 @@ fn from_a_card_that_takes_longer_for_a_batch_than_the_verifier_waits_an_update_i
     let update =
         std::thread::spawn(move || device.recover(&operation, Timeouts::default(), &mut drop));
     // Wait for the response that completes the first batch.
-    let error_of = |bytes: Vec<u8>| Some(Sealed::<Response>::peek(&bytes)?.result.error);
+    let error_of = |bytes: Vec<u8>| Some(hydra_tests::response_in(&bytes)?.result.error);
     let errors = std::iter::from_fn(|| passed.recv_timeout(TIMEOUT).ok()).filter_map(error_of);
     assert!(errors.skip_while(|error| *error != CommandError::Unfinished as u8).any(|e| e == 0));
     qemu.monitor("block_set_io_throttle counter 0 0 0 0 0 0").unwrap();

@@ -32,6 +32,7 @@ fn unsafe_is_allowed_only_in_the_listed_files() {
         "crates/client/vault-client/src/mailbox.rs",
         "crates/platform/drivers/src/lib.rs",
         "crates/platform/microkit/src/lib.rs",
+        "crates/vault/crypto/src/arch/aarch64.rs",
         "linux/pkcs11/src/bin/hydra-tee/link.rs",
         "linux/pkcs11/src/ffi/mod.rs",
         "linux/pkcs11/tests/module/raw.rs",

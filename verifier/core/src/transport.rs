@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use hydra_protocol::{
     Authentic, Command, Datagram, Hello, Inspect, Keys, Message, Nodes, Nonce, Refusal, Report,
-    Request, Response, Sealed, Tag, Welcome,
+    Request, Response, Sealed, ShortCommand, ShortResponse, Tag, Welcome,
 };
 
 use crate::backoff::Backoff;
@@ -58,6 +58,8 @@ pub fn exchange_id(datagram: &[u8]) -> Option<Nonce> {
         .or_else(|| Sealed::<Welcome>::peek(datagram).map(|welcome| welcome.nonce))
         .or_else(|| Sealed::<Command>::peek(datagram).map(|command| command.session))
         .or_else(|| Sealed::<Response>::peek(datagram).map(|response| response.session))
+        .or_else(|| Sealed::<ShortCommand>::peek(datagram).map(|command| command.session))
+        .or_else(|| Sealed::<ShortResponse>::peek(datagram).map(|response| response.session))
 }
 
 /// Runs `session` until it has an answer or the time is up.

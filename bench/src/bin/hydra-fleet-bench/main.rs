@@ -1,8 +1,10 @@
 //! `make fleet-bench`: measures what `watch` costs, against `hydra-sim` on loopback.
 //!
-//! With an argument, only the columns whose heading contains that text are measured.
+//! With an argument, only the columns whose heading contains that text are measured. The
+//! argument `imports` chooses the table of imports.
 
 mod devices;
+mod imports;
 mod proc;
 
 use std::thread::sleep;
@@ -49,7 +51,11 @@ struct Bench {
 fn main() -> Result<()> {
     let only = Vec::from_iter(std::env::args().skip(1)).join(" ");
     let mut columns = Vec::new();
-    let mut is_within_limits = true;
+    let mut is_within_limits = !"imports".contains(&only) || imports::run()?;
+    if only == "imports" {
+        ensure!(is_within_limits, "a figure is past its limit");
+        return Ok(());
+    }
     for (heading, store, devices, releases, watchers) in COLUMNS {
         if heading.contains(&only) {
             eprintln!("{heading}");

@@ -1,121 +1,179 @@
-//! Measures how many bytes an update of the demo sends, and how fast, on seL4 in QEMU.
+//! Measures how many bytes an update moves, and how fast, on seL4 in QEMU. The systems are users'
+//! own, and the commands are the ones that users type.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use hydra_builder::Release;
-use hydra_files::{Package, Reference};
+use hydra_recovery::commands::Opcode;
 use hydra_rig::publisher::noise;
-use hydra_rig::{MACHINE, Qemu, Relay, Setup, UpdateRig, Variant, in_checkout, stdout_of};
+use hydra_rig::third_party::{self, HYDRA_IP};
+use hydra_rig::{MACHINE, Qemu, Relay, Setup, UpdateRig, in_checkout, opcode_of, stdout_of, tool};
 use hydra_sim::{Faults, Link};
-use hydra_verifier_core::recovery::{Effect, Operation, Progress, Timeouts, Update};
+use serde_json::Value;
 
-/// The line of `Controller::step` that is changed, and its file.
-const SOURCE: &str = "examples/motor/src/lib.rs";
-const LINE: &str = "let error = i64::from(config.target_rpm) - i64::from(at.rpm);";
-
-/// The name of each change, and the code that it adds after `LINE`.
-const CHANGES: [(&str, &str); 2] = [
-    ("one function gets a dead band", "let error = if error.abs() < 3 { 0 } else { error };"),
+/// Each change to `examples/pump`, and the shell command that makes it.
+const CHANGES: [(&str, &str); 4] = [
+    ("one constant", "sed -i 's/max_flow = 400/max_flow = 350/' pump.c"),
+    ("one more line of code", "sed -i 's/^    dosed +=/if (rate < 3) rate = 0; &/' pump.c"),
     (
-        "it grows by a page, so all behind it moves",
-        "static TRIM: [u8; 4096] = *include_bytes!(\"trim.bin\");
-         let error = error + i64::from(TRIM[usize::from(at.rpm) % 4096] % 2);",
+        "64 KiB of new data",
+        r#"head -c 65536 noise >data
+           printf '%s\n' '__asm__(".section .rodata; .incbin \"data\"; .text");' >>pump.c"#,
     ),
+    ("a vault is added", "echo '[vault]' >>attest.toml"),
 ];
 
-/// How many bytes of an update are new to the device and cannot be compressed.
+/// How many bytes of the last updates are new to the device and cannot be compressed.
 const NEW_BYTES: usize = 1 << 20;
 
 const ROUND_TRIP: Duration = Duration::from_millis(200);
 
-/// Prints the table. `programs` must contain the demo's programs.
-pub fn run(programs: &Path) -> Result<()> {
-    let update_rig = UpdateRig::with_device(&build(programs, "tables.bin")?)?;
-    let qemu = update_rig.boot(Setup::default())?;
-    let board = MACHINE.board;
-    println!("\n| On {board} | Image, KiB | Moved, KiB | Share | Transfer, s | In all, s |");
-    println!("|---|---|---|---|---|---|");
-    let copy = update_rig.path("checkout");
-    for (version, (name, addition)) in (2..).zip(CHANGES) {
-        let changed = rebuild(&copy, programs, addition)?;
-        let folder = update_rig.publish(&build(&changed, "tables.bin")?, version)?;
-        let (share, _) = update(&qemu, None, &folder, name)?;
-        ensure!(share < 2.0, "a change to one function must move under 2% of the image");
-    }
+/// The lowest rate at which new bytes must arrive over the bad link, in KiB a second.
+const LEAST_RATE: f64 = 100.0;
 
-    let mut table = fs::read(programs.join("tables.bin"))?;
-    let file = update_rig.path("new.bin");
-    let mut rates = Vec::new();
-    for (version, loss, name) in
-        [(4, 0, "over loopback"), (5, 10, "with 10% loss each way and a 200 ms round trip")]
-    {
-        table[..NEW_BYTES].copy_from_slice(&noise(NEW_BYTES, version));
-        fs::write(&file, &table)?;
-        let release = build(&copy.join("programs"), &file.to_string_lossy())?;
-        let mut link = Link::new(Faults { loss, ..Faults::default() }, 0);
-        let delay = if loss == 0 { Duration::ZERO } else { ROUND_TRIP / 2 };
-        let relay = Relay::delaying(qemu.address(), delay, move |datagram| link.carry(datagram))?;
-        let folder = update_rig.publish(&release, version)?;
-        let (_, seconds) =
-            update(&qemu, Some(&relay), &folder, &format!("1 MiB of new bytes, {name}"))?;
-        rates.push(format!("{:.0} KiB/s {name}", (NEW_BYTES >> 10) as f64 / seconds));
-    }
-    println!("\nNew bytes arrive at {}.", rates.join(", and at "));
+/// A user's folder, with a system's files and each release that was built from them.
+struct Project {
+    update_rig: UpdateRig,
+    kit: PathBuf,
+    version: u64,
+    /// The rows that have missed their limits.
+    missed: Vec<String>,
+}
+
+/// Prints the table. `programs` must contain a kit.
+pub fn run(programs: &Path) -> Result<()> {
+    println!(
+        "\n| On {} | Image, KiB | Moved | `bsdiff` | `zstd` | Limit | Transfer, s | In all, s |",
+        MACHINE.board
+    );
+    println!("|---|--:|--:|--:|--:|--:|--:|--:|");
+    let mut missed = echo_server(Project::new(programs)?)?;
+    missed.extend(pump(Project::new(programs)?)?);
+    ensure!(missed.is_empty(), "these have missed their limits: {}", missed.join("; "));
     Ok(())
 }
 
-fn build(programs: &Path, table: &str) -> Result<Release> {
-    let variant = Variant::shipped().replace("tables.bin", table).offering("reset heal update", "");
-    variant.with_programs(programs).build()
-}
-
-/// Compiles the domains in `copy`, with an addition to the source, and returns their folder.
-fn rebuild(copy: &Path, programs: &Path, addition: &str) -> Result<PathBuf> {
-    let shell = |script: &str| {
-        let mut shell = Command::new("sh");
-        shell.args(["-ec", script, "sh"]).args([in_checkout(""), in_checkout(programs)]);
-        stdout_of(shell.current_dir(copy).env_remove("MAKEFLAGS"))
+fn echo_server(mut project: Project) -> Result<Vec<String>> {
+    let [Some(old), Some(new)] =
+        ["echo_server-release", "echo_server-changed"].map(third_party::description)
+    else {
+        eprintln!("NOT RUN: echo_server, because HYDRA_THIRD_PARTY lacks one of its two builds.");
+        return Ok(Vec::new());
     };
-    fs::create_dir_all(copy)?;
-    shell(r#"tar -C "$1" --exclude target --exclude ./build --exclude .git -cf - . | tar -xf -"#)?;
-    let source = fs::read_to_string(copy.join(SOURCE))?;
-    ensure!(source.contains(LINE), "{SOURCE} no longer has the line that is to be changed");
-    fs::write(copy.join(SOURCE), source.replace(LINE, &format!("{LINE}{addition}")))?;
-    fs::write(copy.join(SOURCE).with_file_name("trim.bin"), noise(4096, 0))?;
-    shell(r#"make domains BUILD=programs && cp "$2"/*.bin programs"#)?;
-    Ok(copy.join("programs"))
+    let copy = |system: &Path| {
+        format!(r#"cp '{0}' app.system; cp "$(dirname '{0}')"/*.elf ."#, system.display())
+    };
+    project.shell(&copy(&old))?;
+    let setup = Setup { ready: "DHCP request finished", ..Setup::default() };
+    let qemu = project.start("", &format!("--ip {HYDRA_IP}"), setup)?;
+    third_party::reach_hydra(&qemu)?;
+    project.shell(&copy(&new))?;
+    project.update(&qemu, "sDDF's echo_server: one more line of code", 0)?;
+    Ok(project.missed)
 }
 
-/// Updates the device, and prints a row. Returns the percentage of the image that was sent, and the
-/// seconds that sending took.
-fn update(qemu: &Qemu, relay: Option<&Relay>, folder: &Path, name: &str) -> Result<(f64, f64)> {
-    let mut device = qemu.device()?;
-    device.address = relay.map_or(qemu.address(), Relay::address).into();
-    let reference = Reference::load(&folder.join("reference.bin"))?;
-    let package = Package::load(folder, &reference)?;
-    let size = package.image.len() as u64;
-    let expected = std::sync::Arc::new(reference).into();
-    let attempt = fastrand::u64(1..);
-    let soak = Duration::from_secs(3);
-    let operation =
-        Operation::Update(Update { package: package.into(), data: None, expected, attempt, soak });
+fn pump(mut project: Project) -> Result<Vec<String>> {
+    let example = in_checkout("examples/pump");
+    project.shell(&format!("cp '{}'/* .; mv pump.system app.system; make", example.display()))?;
+    let qemu = project.start("[attest.pump]\nfixed = [\"max_flow\"]", "", Setup::default())?;
+    std::fs::write(project.update_rig.path("noise"), noise(NEW_BYTES, 0))?;
+    for (name, change) in CHANGES {
+        project.shell(&format!("{change}\nmake -B"))?;
+        project.update(&qemu, &format!("pump: {name}"), 0)?;
+    }
 
-    let start = Instant::now();
-    let mut transfer = None;
-    let outcome = device.recover(&operation, Timeouts::default(), &mut |progress| {
-        if progress == Progress::Written(size, size) {
-            transfer = Some(start.elapsed());
-        }
-    })?;
-    ensure!(outcome.effect == Effect::Done, "{outcome:?}");
-    let transfer = transfer.context("nothing was written")?.as_secs_f64();
-    let share = 100.0 * outcome.bytes as f64 / size as f64;
-    let all = start.elapsed().as_secs_f64();
-    let [image_kib, moved_kib] = [size, outcome.bytes].map(|bytes| bytes >> 10);
-    println!("| {name} | {image_kib} | {moved_kib} | {share:.2}% | {transfer:.1} | {all:.1} |");
-    Ok((share, transfer))
+    let mut rates = Vec::new();
+    for (loss, link) in
+        [(0, "over loopback"), (10, "with 10% loss each way and a 200 ms round trip")]
+    {
+        std::fs::write(project.update_rig.path("data"), noise(NEW_BYTES, project.version))?;
+        project.shell("make -B")?;
+        let seconds = project.update(&qemu, &format!("pump: 1 MiB of new data, {link}"), loss)?;
+        let rate = (NEW_BYTES >> 10) as f64 / seconds;
+        rates.push(format!("{rate:.0} KiB/s {link}"));
+        project.missed.extend((rate < LEAST_RATE).then(|| format!("the rate {link}")));
+    }
+    println!("\nNew bytes arrive at {}.", rates.join(", and at "));
+    Ok(project.missed)
+}
+
+impl Project {
+    fn new(programs: &Path) -> Result<Self> {
+        let kit = in_checkout(programs).join("kit");
+        Ok(Self { update_rig: UpdateRig::new()?, kit, version: 0, missed: Vec::new() })
+    }
+
+    /// Runs a script in the folder, with `$IMAGE` as `hydra-image`, and returns its output.
+    fn shell(&self, script: &str) -> Result<String> {
+        let mut shell = Command::new("sh");
+        shell.args(["-ec", script]).current_dir(self.update_rig.path("")).env_remove("MAKEFLAGS");
+        shell.env("IMAGE", tool("hydra-image").get_program()).env("HYDRA_KIT", &self.kit);
+        stdout_of(shell.env("MICROKIT_SDK", hydra_rig::sdk()?))
+    }
+
+    /// Builds the first release with these more `settings`, and boots a device from its card.
+    fn start(&mut self, settings: &str, provisioning: &str, setup: Setup) -> Result<Qemu> {
+        let board = MACHINE.board;
+        self.shell(&format!(
+            r#""$IMAGE" init --system app.system --board {board}
+               printf '%s\n' '{settings}' '[recovery]' 'update = true' >>attest.toml"#
+        ))?;
+        self.publish()?;
+        self.shell(&format!(
+            r#""$IMAGE" provision --release v1 --out fleet --id a --address 127.0.0.1 {provisioning}"#
+        ))?;
+        self.update_rig.make_card("v1", "fleet/a")?;
+        self.update_rig.boot(setup)
+    }
+
+    fn publish(&mut self) -> Result<String> {
+        self.version += 1;
+        let folder = format!("v{}", self.version);
+        let files = "--system app.system --attest attest.toml";
+        let board = MACHINE.board;
+        self.shell(&format!(r#""$IMAGE" integrate {files} --board {board} --out {folder}"#))?;
+        self.update_rig.sign(&folder, "owner", self.version).map(|()| folder)
+    }
+
+    /// Publishes what the folder now holds, updates the device over a link that loses `loss` in a
+    /// hundred datagrams, and prints a row. Returns the seconds until the image was on the card.
+    fn update(&mut self, qemu: &Qemu, name: &str, loss: u8) -> Result<f64> {
+        let old = format!("v{}/release.itb", self.version);
+        let folder = self.publish()?;
+        let size = |script: &str| -> Result<u64> { Ok(self.shell(script)?.trim().parse()?) };
+        let new = format!("{folder}/release.itb");
+        let image_kib = size(&format!("wc -c <{new}"))? >> 10;
+        let bsdiff = size(&format!("bsdiff {old} {new} patch; wc -c <patch"))
+            .context("the peers are Debian's bsdiff and zstd")?;
+        let zstd = size(&format!("zstd -qf -19 --patch-from {old} {new} -o patch; wc -c <patch"))?;
+
+        let mut link = Link::new(Faults { loss, ..Faults::default() }, 0);
+        let (note, activations) = mpsc::channel();
+        let carry = move |datagram: &[u8]| {
+            if opcode_of(datagram) == Some(Opcode::Activate as u8) {
+                let _ = note.send(Instant::now());
+            }
+            link.carry(datagram)
+        };
+        let delay = if loss == 0 { Duration::ZERO } else { ROUND_TRIP / 2 };
+        let relay = Relay::delaying(qemu.address(), delay, carry)?;
+        let mut command = relay.verifier_command("update", &self.update_rig.path("fleet/a"));
+        command.args(["--json", "--release"]).arg(self.update_rig.path(&folder));
+        let start = Instant::now();
+        let outcome: Value = serde_json::from_slice(&command.output()?.stdout)?;
+        let all = start.elapsed().as_secs_f64();
+        ensure!(outcome["result"] == "done", "{outcome}");
+
+        let transfer = (activations.try_recv()? - start).as_secs_f64();
+        let moved = outcome["bytes"].as_u64().context("the outcome has no count of bytes")?;
+        let limit = (loss == 0).then(|| bsdiff.min(zstd) * 115 / 100 + (12 << 10));
+        self.missed.extend(limit.filter(|limit| moved > *limit).map(|_| name.to_owned()));
+        let limit = limit.map(|limit| limit.to_string()).unwrap_or_default();
+        let sizes = format!("{image_kib} | {moved} | {bsdiff} | {zstd} | {limit}");
+        println!("| {name} | {sizes} | {transfer:.1} | {all:.1} |");
+        Ok(transfer)
+    }
 }

@@ -23,8 +23,9 @@ use hydra_manifest::Targets;
 use hydra_protocol::{
     ANOMALY_OPCODE, Authentic, BootId, CRASH_LOG_OPCODE, Command, CommandError, CommandResult,
     CrashLog, Datagram, DeviceKey, FAULTS_OPCODE, FIRST_VAULT_OPCODE, Faults, Health, Hello,
-    Inspect, Keys, LiveSummary, MAX_VOTERS, Message, NodeSummary, Nodes, Platform, Refusal,
-    RefusalCause, Request, Response, Sealed, Tag, Unlock, Unlocked, Welcome,
+    Inspect, Keys, LiveSummary, MAX_VOTERS, Message, NodeSummary, Nodes, Piece, Platform, Refusal,
+    RefusalCause, Request, Response, SHORT_FORMS, Sealed, ShortCommand, ShortResponse, Tag, Unlock,
+    Unlocked, Welcome,
 };
 use hydra_rate::RateLimit;
 use hydra_tree::Node;
@@ -73,6 +74,9 @@ pub trait Machine: Port {
     fn call_recovery(&mut self, _command: &Command) -> Option<CommandResult> {
         None
     }
+
+    /// Has the recovery domain stage an authentic piece, if there is such a domain.
+    fn pass_to_recovery(&mut self, _piece: &Piece) {}
 
     /// Queues an authentic command for the vault, which responds later. Returns false without one.
     fn queue_for_vault(&mut self, _command: &Command) -> bool {
@@ -155,6 +159,9 @@ impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
         let claimed = Sealed::<Request>::peek(datagram).map(|r| (r.timestamp_ns, &r.boot_id));
         let claimed = claimed
             .or_else(|| Sealed::<Command>::peek(datagram).map(|c| (c.timestamp_ns, &c.boot_id)));
+        let claimed = claimed.or_else(|| {
+            Sealed::<ShortCommand>::peek(datagram).map(|c| (c.timestamp_ns, &c.boot_id))
+        });
         let stale = claimed.is_some_and(|(timestamp_ns, boot_id)| {
             !self.history.is_fresh(timestamp_ns.get(), now_ns)
                 || Some(boot_id) != self.boot_id.as_ref()
@@ -185,17 +192,33 @@ impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
         }
     }
 
-    /// Checks a command's tag, and routes the command by its opcode.
+    /// Checks the tag of a command in any of its forms, and responds in the same form.
     #[inline(never)]
     fn take_command(&mut self, datagram: &[u8], machine: &mut impl Machine) -> Option<Datagram> {
-        let command = self.keys.open::<Command>(datagram)?;
+        if let Some(piece) = self.keys.open::<Piece>(datagram) {
+            machine.pass_to_recovery(&piece);
+            None
+        } else if let Some(short) = self.keys.open::<ShortCommand>(datagram) {
+            // The vault would respond in full, and so with more bytes than it was sent.
+            let is_for_vault = short.opcode >= FIRST_VAULT_OPCODE;
+            let response = (!is_for_vault).then(|| self.route(&short.in_full(), machine))??;
+            Some(self.seal(ShortResponse::of(&response)))
+        } else {
+            let command = self.keys.open::<Command>(datagram)?;
+            self.route(&command, machine).map(|response| self.seal(response))
+        }
+    }
+
+    /// Routes a command by its opcode. Returns `None` if the vault will respond later.
+    #[inline(never)]
+    fn route(&mut self, command: &Command, machine: &mut impl Machine) -> Option<Response> {
         let result = match command.opcode {
             ANOMALY_OPCODE => machine.anomaly(command.payload[0]),
             CRASH_LOG_OPCODE => Some(CommandResult::with(&machine.crash_log())),
             FAULTS_OPCODE => machine.faults(command.payload[0]).as_ref().map(CommandResult::with),
-            FIRST_VAULT_OPCODE.. if machine.queue_for_vault(&command) => return None,
+            FIRST_VAULT_OPCODE.. if machine.queue_for_vault(command) => return None,
             FIRST_VAULT_OPCODE.. => None,
-            _ => machine.call_recovery(&command),
+            _ => machine.call_recovery(command),
         };
         let result = result.unwrap_or(CommandResult::with_error(CommandError::NotOffered));
         if result.wrote_memory != 0 {
@@ -204,7 +227,7 @@ impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
         let session = command.session;
         let number = command.number;
         let now_ns = machine.now_ns().into();
-        Some(self.seal(Response { session, number, now_ns, result }))
+        Some(Response { session, number, now_ns, result })
     }
 
     fn welcome<M: Machine>(&self, hello: &Authentic<Hello>, machine: &M) -> Datagram {
@@ -212,6 +235,7 @@ impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
         self.seal(Welcome {
             platform: M::PLATFORM as u8,
             cause: self.boot_id.map_or(RefusalCause::NoBootId as u8, |_| 0),
+            features: SHORT_FORMS,
             reserved: [0; _],
             nonce: hello.nonce,
             boot_id: self.boot_id.unwrap_or_default(),

@@ -109,6 +109,7 @@ codes! {
         NoRoom = 22, "no room: its card was made with less room for per-device bytes";
         DamagedData = 23, "damaged data: the per-device bytes on its card are not what was signed; send them with --data";
         Unfinished = 24, "its card is slow, and the same command must be sent again to go on";
+        WrongBase = 25, "wrong base: the patch is for another image than the one in its active slot";
     }
 }
 

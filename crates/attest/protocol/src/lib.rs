@@ -16,6 +16,7 @@ mod query;
 mod sealed;
 mod selection;
 mod sequencer;
+mod short;
 mod shuffle;
 mod types;
 
@@ -39,6 +40,9 @@ pub use query::Query;
 pub use sealed::{Datagram, MAX_DATAGRAM, Message, Sealed, Tag};
 pub use selection::{Bounds, Extent, MAX_REGIONS, RegionSet, Selection};
 pub use sequencer::{CommandClass, Sequencer};
+pub use short::{
+    PIECE, Piece, SHORT_FORMS, SHORT_RESULT_PAYLOAD, ShortCommand, ShortResponse, StreamId,
+};
 pub use shuffle::Shuffle;
 
 /// The UDP port that a device listens on unless its identity says otherwise.

@@ -35,7 +35,9 @@ hydra_layout::layouts! {
         pub platform: u8,
         /// Zero, or the [`crate::RefusalCause`] for which the device serves no request at all.
         pub cause: u8,
-        pub reserved: [u8; 2],
+        /// A set of bits, of which only [`crate::SHORT_FORMS`] has a meaning.
+        pub features: u8,
+        pub reserved: [u8; 1],
         pub nonce: Nonce,
         pub boot_id: BootId,
         /// The device's time, for use as a request's timestamp.

@@ -4,10 +4,10 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 const VERSION: u8 = 1;
 
-/// The length of the longest message other than a command. A longer reply does not compile.
+/// The length of the longest message other than a command or a piece. A longer reply does not compile.
 pub const MAX_DATAGRAM: usize = 356;
 
-/// Any message other than a command, ready to send.
+/// Any message other than a command or a piece, ready to send.
 pub type Datagram = heapless::Vec<u8, MAX_DATAGRAM>;
 
 /// Authenticates a message. A request's tag also serves as its name.

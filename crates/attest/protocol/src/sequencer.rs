@@ -32,6 +32,11 @@ impl Default for Sequencer {
 }
 
 impl Sequencer {
+    /// Returns the sequence number that the next state-changing command must carry.
+    pub fn sequence(&self) -> u32 {
+        self.sequence
+    }
+
     /// Runs `work` if the command may be carried out now, and returns the result to send.
     pub fn serve(
         &mut self,

@@ -9,6 +9,9 @@ use crate::{DATA_BYTES, Error, Flags, Operation, Request};
 /// The size of a mailbox's memory region.
 pub const MAILBOX_BYTES: usize = DATA_BYTES + 4096;
 
+/// Atomic words are not vectorised, so copying runs of this many bytes saves most of a loop's cost.
+const RUN: usize = 64;
+
 /// Shared memory that holds one request, and then the answer to that request.
 #[repr(C)]
 pub struct Mailbox {
@@ -76,7 +79,7 @@ impl Mailbox {
         for (length, input) in self.lengths.iter().zip(inputs) {
             length.store(input.len() as u64, Relaxed);
         }
-        self.store(inputs.into_iter().flatten());
+        self.store(&inputs);
         self.asked.store(self.asked.load(Relaxed).wrapping_add(1), Release);
         Ok(())
     }
@@ -134,7 +137,7 @@ impl Mailbox {
             other => other,
         };
         let bytes = result.unwrap_or_default();
-        self.store(bytes.iter());
+        self.store(&[bytes]);
         self.length.store(bytes.len() as u64, Relaxed);
         self.status.store(result.err().map_or(0, |error| error as u64), Relaxed);
         self.answered.store(number, Release);
@@ -148,18 +151,40 @@ impl Mailbox {
         }
     }
 
-    fn store<'a>(&self, bytes: impl Iterator<Item = &'a u8>) {
-        let mut bytes = bytes.copied().peekable();
-        for word in &self.data {
-            let Some(_) = bytes.peek() else { return };
-            word.store(u64::from_le_bytes([(); 8].map(|()| bytes.next().unwrap_or(0))), Relaxed);
+    /// Stores parts one after another. Together they must fit.
+    fn store(&self, parts: &[&[u8]]) {
+        let mut at = 0_usize;
+        for part in parts {
+            let (head, rest) = part.split_at(part.len().min(at.wrapping_neg() % 8));
+            let (runs, tail) = rest.as_chunks::<RUN>();
+            self.store_singly(&mut at, head);
+            for (words, run) in self.data[at / 8..].as_chunks::<{ RUN / 8 }>().0.iter().zip(runs) {
+                for (word, bytes) in words.iter().zip(run.as_chunks().0) {
+                    word.store(u64::from_le_bytes(*bytes), Relaxed);
+                }
+            }
+            at += size_of_val(runs);
+            self.store_singly(&mut at, tail);
+        }
+    }
+
+    fn store_singly(&self, at: &mut usize, bytes: &[u8]) {
+        for byte in bytes {
+            let word = &self.data[*at / 8];
+            let earlier = if at.is_multiple_of(8) { 0 } else { word.load(Relaxed) };
+            word.store(earlier | u64::from(*byte) << (*at % 8 * 8), Relaxed);
+            *at += 1;
         }
     }
 
     fn load(&self, bytes: &mut [u8]) {
-        for (to, word) in bytes.chunks_mut(8).zip(&self.data) {
-            to.copy_from_slice(&word.load(Relaxed).to_le_bytes()[..to.len()]);
+        let load = |word: &AtomicU64| word.load(Relaxed).to_le_bytes();
+        let (runs, rest) = bytes.as_chunks_mut::<RUN>();
+        let later = self.data.iter().skip(size_of_val(runs) / 8);
+        for (run, words) in runs.iter_mut().zip(self.data.as_chunks::<{ RUN / 8 }>().0) {
+            run.copy_from_slice(words.each_ref().map(load).as_flattened());
         }
+        rest.iter_mut().zip(later.flat_map(load)).for_each(|(to, byte)| *to = byte);
     }
 }
 

@@ -1,14 +1,14 @@
 //! Loads a signed release, in the form that is put on a boot card or sent to a device as an update.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use hydra_protocol::Service;
+use hydra_protocol::{ReleaseId, Service};
 use hydra_recovery::card::SLOT_BYTES;
 use hydra_recovery::signed::{HEADER, Signed};
 use sha2::{Digest, Sha256};
-use zerocopy::FromBytes;
+use zerocopy::{FromBytes, IntoBytes};
 
-use crate::{FileError, Reference};
+use crate::{FileError, Reference, Visibility};
 
 /// The remedy that errors suggest when a package's file is missing or wrong.
 const SIGN: &str = "run `hydra-image sign` on the release, and copy its folder whole";
@@ -36,7 +36,29 @@ impl Package {
             let problem = "this release does not offer updates, so it could never be confirmed";
             return Err(FileError::new(folder, problem, "build it as docs/guides/updates.md says"));
         }
-        let path = folder.join(Self::SIGNATURE);
+        Self::read([Self::SIGNATURE, Self::IMAGE].map(|name| folder.join(name)), reference)
+    }
+
+    /// Reads the package that lies beside the file of `reference`, if an intact one does. That is
+    /// either a copy from [`Self::save_beside`], or the one in a release's own folder.
+    pub fn beside(path: &Path, reference: &Reference) -> Option<Self> {
+        let own = [Self::SIGNATURE, Self::IMAGE].map(|name| path.with_file_name(name));
+        let places = [copies(path, &reference.release()), own];
+        places.into_iter().find_map(|files| Self::read(files, reference).ok())
+    }
+
+    /// Keeps a copy beside the file of a reference. A verifier that has the image which a device
+    /// runs can send it the next one as a patch.
+    pub fn save_beside(&self, path: &Path, reference: &Reference) -> Result<(), FileError> {
+        if Self::beside(path, reference).is_some_and(|kept| kept.image == self.image) {
+            return Ok(());
+        }
+        let [signature, image] = copies(path, &reference.release());
+        let files = [(image, self.image.clone()), (signature, self.signed.as_bytes().to_vec())];
+        crate::replace_all(&files, Visibility::Public)
+    }
+
+    fn read([path, image_path]: [PathBuf; 2], reference: &Reference) -> Result<Self, FileError> {
         let bytes = crate::read(&path, 1 << 20, SIGN)?;
         let signed = Signed::read_from_bytes(&bytes).ok().filter(|s| s.manifest.header == HEADER);
         let signed = signed
@@ -45,7 +67,7 @@ impl Package {
             return Err(FileError::new(&path, "it is of another build than reference.bin", SIGN));
         }
 
-        let path = folder.join(Self::IMAGE);
+        let path = image_path;
         let size = signed.manifest.size.get();
         // A missing file passes this check, so that `read` below reports the real cause.
         let length = path.metadata().map_or(size, |file| file.len());
@@ -60,4 +82,9 @@ impl Package {
         }
         Ok(Self { signed, image })
     }
+}
+
+/// Returns the paths of the copies of a release's signature and image, beside the file at `path`.
+fn copies(path: &Path, release: &ReleaseId) -> [PathBuf; 2] {
+    ["sig", "itb"].map(|kind| path.with_file_name(hex::encode(release)).with_extension(kind))
 }

@@ -49,7 +49,7 @@ pub use probe::Probe;
 pub use process::{guarded, image_script, kill, stdout_of, words};
 pub use qemu::Qemu;
 #[cfg(feature = "full")]
-pub use relay::{Relay, opcode_of};
+pub use relay::{Relay, command_in, opcode_of, response_in};
 pub use setup::{COUNTING, Setup};
 pub use udp::{free_udp_address, receive, udp_socket};
 pub use update_rig::{UpdateRig, recent_u_boot, stock_u_boot};

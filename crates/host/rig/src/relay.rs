@@ -11,12 +11,24 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use hydra_protocol::Sealed;
+use hydra_protocol::{Response, Sealed, ShortCommand, ShortResponse};
 use hydra_sim::Link;
 
 /// Returns the opcode of a datagram that is a command. No key is needed to read it.
 pub fn opcode_of(datagram: &[u8]) -> Option<u8> {
-    Sealed::<hydra_protocol::Command>::peek(datagram).map(|command| command.opcode)
+    command_in(datagram).map(|command| command.opcode)
+}
+
+/// Returns the command in a datagram, whichever form it has. Its tag is not checked.
+pub fn command_in(datagram: &[u8]) -> Option<hydra_protocol::Command> {
+    let short = || Sealed::peek(datagram).map(ShortCommand::in_full);
+    Sealed::peek(datagram).copied().or_else(short)
+}
+
+/// Returns the response in a datagram, whichever form it has. Its tag is not checked.
+pub fn response_in(datagram: &[u8]) -> Option<Response> {
+    let short = || Sealed::peek(datagram).map(ShortResponse::in_full);
+    Sealed::peek(datagram).copied().or_else(short)
 }
 
 /// Passes datagrams between the device and the latest verifier, until it is dropped.

@@ -6,7 +6,7 @@ use hydra_block::{BlockDevice, DiskError, Sector};
 use hydra_files::Reference;
 use hydra_locking::{Call, Page, Port, Reply, Source};
 use hydra_manifest::{Area, List, Recovery as Settings};
-use hydra_protocol::{Command, CommandResult, CrashLog, Health, PAGE, Platform};
+use hydra_protocol::{Command, CommandResult, CrashLog, Health, PAGE, Piece, Platform};
 use hydra_recovery::{Buffers, Recovery};
 use hydra_supervisor::Condition;
 use sha2::{Digest, Sha256};
@@ -198,6 +198,12 @@ impl hydra_attest::Machine for WithService<'_> {
         let Service { recovery, buffers, state } = self.service.as_mut()?;
         let mut view = View { model: self.model, card: self.card, state };
         Some(recovery.serve(command, buffers, &mut view))
+    }
+
+    fn pass_to_recovery(&mut self, piece: &Piece) {
+        if let Some(Service { recovery, buffers, .. }) = &mut self.service {
+            recovery.stage(piece, buffers);
+        }
     }
 
     fn queue_for_vault(&mut self, command: &Command) -> bool {

@@ -34,7 +34,7 @@ impl BlockDevice for BorrowedDisk {
         let mut pages: Run = [[0; _]; _];
         for (first, to) in (first..).step_by(RUN).zip(sectors.chunks_mut(RUN)) {
             self.ask(READ, first, to.len())?;
-            self.shared.read(0, &mut pages);
+            self.shared.read(0, &mut pages[..size_of_val(to).div_ceil(PAGE)]);
             to.copy_from_slice(&pages.as_flattened().as_chunks().0[..to.len()]);
         }
         Ok(())
@@ -44,7 +44,8 @@ impl BlockDevice for BorrowedDisk {
         let mut pages: Run = [[0; _]; _];
         for (first, from) in (first..).step_by(RUN).zip(sectors.chunks(RUN)) {
             pages.as_flattened_mut().as_chunks_mut().0[..from.len()].copy_from_slice(from);
-            pages.iter().enumerate().for_each(|(index, page)| self.shared.write(index, page));
+            let used = &pages[..size_of_val(from).div_ceil(PAGE)];
+            used.iter().enumerate().for_each(|(index, page)| self.shared.write(index, page));
             self.ask(WRITE, first, from.len())?;
         }
         Ok(())

@@ -3,19 +3,23 @@
 use hydra_mac::Sha256;
 use hydra_manifest::List;
 pub use hydra_protocol::{CHUNK, Chunk, pack, unpack};
-use hydra_protocol::{CommandClass, Nonce, PAGE, RESULT_PAYLOAD, Service};
+use hydra_protocol::{CommandClass, Nonce, PAGE, RESULT_PAYLOAD, SHORT_RESULT_PAYLOAD, Service};
 use sha2::Digest;
 use zerocopy::TryFromBytes;
-use zerocopy::little_endian::{U32, U64, U128};
+use zerocopy::little_endian::{U16, U32, U64, U128};
 
 use crate::card::{DamagedRelease, FailedTrial};
 use crate::signed::{DataManifest, Signed};
 
-/// The most bytes that one command writes to memory or to the card. This bounds attest's wait.
-pub const BATCH: usize = 256 << 10;
+/// The most bytes that are written to memory or to the card at once.
+pub const BATCH: usize = hydra_patch::BATCH;
 
-/// The size of the staging buffer, which holds a batch even if deflating makes it longer.
-pub const STAGE: usize = BATCH + PAGE;
+/// The size of the staging buffer, which holds a batch even if compressing makes it longer.
+pub const STAGE: usize = hydra_patch::SEGMENT;
+
+/// After this long, a command starts no more work on the card. Attest waits for the command, and
+/// the verifier takes a long silence for an outage.
+pub const WORK_NS: u64 = 1_000_000_000;
 
 /// The unit in which the running release is searched for bytes that the next one has too.
 pub const BLOCK: usize = 8 << 10;
@@ -56,6 +60,11 @@ pub enum Opcode {
     DescribeData = 14,
     /// Write the next batch of per-device bytes, which is staged and starts at this `U32` offset.
     WriteData = 15,
+    /// Open the stream with this [`hydra_protocol::StreamId`] unless it is open, and return its
+    /// [`Arrivals`]. Its pieces are staged for the next state-changing command.
+    Poll = 16,
+    /// [`Apply`] the staged segment of a patch, to write the next batches of the inactive slot.
+    Apply = 17,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes)]
@@ -75,7 +84,7 @@ impl Opcode {
     pub fn services(self) -> &'static [Service] {
         match self {
             Self::Status => Service::ALL,
-            Self::Stage => &[Service::Heal, Service::Update],
+            Self::Stage | Self::Poll => &[Service::Heal, Service::Update],
             Self::Reset => &[Service::Reset],
             Self::Heal => &[Service::Heal],
             Self::Erase => &[Service::Erase],
@@ -90,7 +99,7 @@ impl Opcode {
             Self::Status | Self::Feed | Self::Survey | Self::DescribeData => {
                 CommandClass::Replayable
             }
-            Self::Stage => CommandClass::Staging,
+            Self::Stage | Self::Poll => CommandClass::Staging,
             _ => CommandClass::StateChanging,
         }
     }
@@ -185,6 +194,25 @@ hydra_layout::layouts! {
         pub copies: List<Reuse, { BATCH / BLOCK + 1 }>,
     }
 
+    /// The arguments that apply a segment of a patch.
+    pub struct Apply {
+        /// The offset of the next batch in the image, which is [`Status::received`].
+        pub offset: U32,
+        /// The position of that batch's first record in the unpacked segment.
+        pub position: U32,
+        /// The segment's length.
+        pub staged: U32,
+        /// The first bytes of the SHA-256 of the image that the patch is for.
+        pub base: [u8; 16],
+    }
+
+    /// Says which pieces of a stream have arrived.
+    pub struct Arrivals {
+        pub first_missing: U16,
+        /// A bit for that piece and for each later one, starting with a byte's lowest bit.
+        pub later: [u8; SHORT_RESULT_PAYLOAD - size_of::<U16>()],
+    }
+
     /// A range of a batch that is copied from the running release, and so need not be sent.
     #[derive(Debug, PartialEq, Eq)]
     pub struct Reuse {
@@ -201,6 +229,16 @@ hydra_layout::layouts! {
         pub sum: U32,
         /// The first bytes of the block's SHA-256.
         pub digest: [u8; 8],
+    }
+}
+
+impl Arrivals {
+    /// How many pieces `later` covers.
+    pub const SPAN: usize = 8 * (size_of::<Self>() - size_of::<U16>());
+
+    pub fn has(&self, piece: usize) -> bool {
+        let is_set = |bit: usize| self.later.get(bit / 8).is_some_and(|b| b >> (bit % 8) & 1 == 1);
+        piece.checked_sub(self.first_missing.get().into()).is_none_or(is_set)
     }
 }
 

@@ -13,19 +13,13 @@ pub type Result<T> = core::result::Result<T, CommandError>;
 /// A buffer for bytes on their way to or from the card.
 pub type Batch = [u8; BATCH];
 
-/// The most batches that one command reads back. Reading is quicker than writing.
-const CHECKED_AT_ONCE: usize = 4;
-
-/// After this long, a command starts no more work on the card. Attest waits for the command, and
-/// the verifier takes a long silence for an outage.
-const WORK_NS: u64 = 1_000_000_000;
-
 /// The sectors in a batch's first write. A card may take a quarter of a second for each.
 const FIRST_RUN: usize = 16;
 
-/// A card, with a clock that shows how long it takes.
+/// A card, with the time that one command may spend on it.
 pub trait TimedCard: BlockDevice {
-    fn now_ns(&self) -> u64;
+    /// Returns whether the command has used up its time, and should start no more work.
+    fn is_late(&self) -> bool;
 }
 
 /// The number of bytes of a slot that have been read back, and their running digest.
@@ -44,13 +38,12 @@ impl ReadBack {
         batch: &mut Batch,
     ) -> Result<Option<bool>> {
         let size = slot.size.get() as usize;
-        let until_ns = card.now_ns() + WORK_NS;
-        for _ in 0..CHECKED_AT_ONCE {
-            let bytes = &mut batch[..BATCH.min(size.saturating_sub(self.done))];
+        while self.done < size {
+            let bytes = &mut batch[..BATCH.min(size - self.done)];
             read(card, slot, self.done, bytes)?;
             self.digest.update(&*bytes);
             self.done += bytes.len();
-            if card.now_ns() >= until_ns {
+            if card.is_late() {
                 break;
             }
         }
@@ -113,10 +106,9 @@ impl BatchWriter {
     ) -> Result<()> {
         let first = u64::from(slot.first.get()) + (offset / SECTOR) as u64;
         let sectors = &buffer.as_chunks().0[..length.div_ceil(SECTOR)];
-        let until_ns = card.now_ns() + WORK_NS;
         let mut most = FIRST_RUN;
         while self.0 < sectors.len() {
-            require(card.now_ns() < until_ns, CommandError::Unfinished)?;
+            require(most == FIRST_RUN || !card.is_late(), CommandError::Unfinished)?;
             let run = &sectors[self.0..sectors.len().min(self.0 + most)];
             card.write_run(first + self.0 as u64, run).map_err(failed)?;
             self.0 += run.len();
@@ -132,6 +124,7 @@ mod tests {
     use hydra_block::Sector;
 
     use super::*;
+    use crate::commands::WORK_NS;
 
     /// A card that takes `sector_ns` for each sector, and that must be written in order.
     struct SlowCard {
@@ -154,8 +147,8 @@ mod tests {
     }
 
     impl TimedCard for SlowCard {
-        fn now_ns(&self) -> u64 {
-            self.now_ns
+        fn is_late(&self) -> bool {
+            self.now_ns >= WORK_NS
         }
     }
 
@@ -167,9 +160,9 @@ mod tests {
             let mut writer = BatchWriter::default();
             let mut result = Err(CommandError::Unfinished);
             while result == Err(CommandError::Unfinished) {
-                let start_ns = card.now_ns;
+                card.now_ns = 0;
                 result = writer.write(&mut card, &Slot::empty(0), 0, &BYTES, BATCH);
-                assert!(card.now_ns - start_ns <= 4 * WORK_NS, "{milliseconds} ms");
+                assert!(card.now_ns <= 4 * WORK_NS, "{milliseconds} ms");
             }
             assert_eq!((result, card.written), (Ok(()), (BATCH / SECTOR) as u64));
         }

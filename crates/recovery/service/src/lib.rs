@@ -13,6 +13,8 @@
 //! | `memory` | healing and erasing |
 //! | `admission` | which updates a card takes |
 //! | `update`, `data`, `contents` | writing and checking a slot's image and per-device bytes |
+//! | `patch` | making the new image from a patch and the running one |
+//! | `stream` | staging the pieces that a verifier sends |
 //! | [`Recovery`] | dispatches commands in sequence, and keeps the deadlines |
 #![no_std]
 
@@ -23,10 +25,12 @@ mod contents;
 mod data;
 mod machine;
 mod memory;
+mod patch;
 mod retry;
 mod service;
 pub mod signed;
 mod slots;
+mod stream;
 mod update;
 
 pub use data::DataArea;

@@ -3,7 +3,10 @@
 use core::borrow::Borrow;
 
 use hydra_manifest::Recovery as Settings;
-use hydra_protocol::{Command, CommandClass, CommandError, CommandResult, Sequencer, Service};
+use hydra_patch::Dictionary;
+use hydra_protocol::{
+    Command, CommandClass, CommandError, CommandResult, Piece, Sequencer, Service,
+};
 use zerocopy::little_endian::U32;
 use zerocopy::{FromBytes, FromZeros, TryFromBytes};
 
@@ -14,6 +17,7 @@ use crate::machine::Machine;
 use crate::memory;
 use crate::retry::Retrying;
 use crate::slots::Slots;
+use crate::stream::Stream;
 use crate::update::Updater;
 
 const SECOND_NS: u64 = 1_000_000_000;
@@ -36,6 +40,7 @@ const NEVER: u64 = u64::MAX;
 pub struct Buffers {
     staged: [u8; STAGE],
     batch: Batch,
+    dictionary: Dictionary,
 }
 
 /// The recovery service, for one boot. `S` owns or borrows its settings.
@@ -44,6 +49,7 @@ pub struct Recovery<S> {
     settings: S,
     updater: Result<Updater, CommandError>,
     sequencer: Sequencer,
+    stream: Option<Stream>,
     started_ns: u64,
     /// The time of the next try to read the card, until one succeeds.
     card_due_ns: u64,
@@ -62,6 +68,7 @@ impl<S: Borrow<Settings>> Recovery<S> {
             settings,
             updater: Err(CommandError::NotOffered),
             sequencer: Sequencer::default(),
+            stream: None,
             started_ns: now_ns,
             card_due_ns: NEVER,
             reset_ns: NEVER,
@@ -82,7 +89,7 @@ impl<S: Borrow<Settings>> Recovery<S> {
     /// read is retried at growing intervals. A trial's time limit still counts from the boot.
     fn open_card(&mut self, machine: &mut impl Machine) {
         let &Settings { release, trial_s, .. } = self.settings.borrow();
-        self.updater = Slots::open(release, &mut Retrying(machine)).map(Updater::new);
+        self.updater = Slots::open(release, &mut Retrying::new(machine)).map(Updater::new);
         let now_ns = machine.now_ns();
         self.card_due_ns = match self.updater {
             Ok(_) => NEVER,
@@ -134,6 +141,13 @@ impl<S: Borrow<Settings>> Recovery<S> {
         answer
     }
 
+    /// Stages a piece that attest has found authentic, if its stream is open.
+    pub fn stage(&mut self, piece: &Piece, buffers: &mut Buffers) {
+        if let Some(stream) = &mut self.stream {
+            stream.receive(piece, self.sequencer.sequence(), &mut buffers.staged);
+        }
+    }
+
     fn offered_opcode(&self, command: &Command) -> Result<Opcode, CommandError> {
         let opcode =
             Opcode::try_read_from_bytes(&[command.opcode]).or(Err(CommandError::Malformed))?;
@@ -146,7 +160,7 @@ impl<S: Borrow<Settings>> Recovery<S> {
         &mut self,
         opcode: Opcode,
         command: &Command,
-        Buffers { staged, batch }: &mut Buffers,
+        Buffers { staged, batch, dictionary }: &mut Buffers,
         machine: &mut impl Machine,
     ) -> Result<CommandResult, CommandError> {
         let settings = self.settings.borrow();
@@ -158,6 +172,12 @@ impl<S: Borrow<Settings>> Recovery<S> {
                 return unpack::<Chunk, _>(payload)
                     .place(staged)
                     .map(|()| CommandResult::with(&()));
+            }
+            Opcode::Poll => {
+                let name = (unpack(payload), command.sequence.get());
+                self.stream.take_if(|stream| stream.name != name);
+                let stream = self.stream.get_or_insert_with(|| Stream::open(name));
+                return Ok(CommandResult::with(&stream.arrivals()));
             }
             Opcode::Reset => self.reset_soon(machine),
             Opcode::Heal => {
@@ -173,33 +193,41 @@ impl<S: Borrow<Settings>> Recovery<S> {
                 self.ticket_ends_ns =
                     self.ticket_ends_ns.max(command.timestamp_ns.get() + lasts_ns);
             }
-            Opcode::Begin => updater?.begin(&mut Retrying(machine), &unpack(payload), staged)?,
+            Opcode::Begin => {
+                updater?.begin(&mut Retrying::new(machine), &unpack(payload), staged)?
+            }
             Opcode::DescribeData => {
-                return Ok(CommandResult::with(&updater?.describe_data(&mut Retrying(machine))?));
+                return Ok(CommandResult::with(
+                    &updater?.describe_data(&mut Retrying::new(machine))?,
+                ));
             }
             Opcode::WriteData => {
                 let offset = unpack::<U32, _>(payload).get() as usize;
-                updater?.write_data(&mut Retrying(machine), offset, staged)?;
+                updater?.write_data(&mut Retrying::new(machine), offset, staged)?;
             }
             Opcode::Survey => {
                 let first = unpack::<U32, _>(payload).get() as usize;
                 return Ok(CommandResult::with(&updater?.survey(
-                    &mut Retrying(machine),
+                    &mut Retrying::new(machine),
                     first,
                     batch,
                 )));
             }
             Opcode::Write => {
-                updater?.write(&mut Retrying(machine), &unpack(payload), staged, batch)?
+                updater?.write(&mut Retrying::new(machine), &unpack(payload), staged, batch)?
+            }
+            Opcode::Apply => {
+                let card = &mut Retrying::new(machine);
+                updater?.apply(card, &unpack(payload), staged, batch, dictionary)?
             }
             Opcode::Activate => {
-                if updater?.activate(&mut Retrying(machine), batch)? {
+                if updater?.activate(&mut Retrying::new(machine), batch)? {
                     self.reset_soon(machine);
                 }
             }
             Opcode::Check => {
                 let offset = unpack::<U32, _>(payload).get() as usize;
-                updater?.check(&mut Retrying(machine), offset, batch)?;
+                updater?.check(&mut Retrying::new(machine), offset, batch)?;
             }
             Opcode::Confirm => {
                 let slots = &mut updater?.slots;
@@ -208,7 +236,7 @@ impl<S: Borrow<Settings>> Recovery<S> {
                 } else if machine.condition().awaited != 0 {
                     return Err(CommandError::NotHealthy);
                 }
-                slots.confirm(&mut Retrying(machine))?;
+                slots.confirm(&mut Retrying::new(machine))?;
                 self.trial_ends_ns = NEVER;
             }
             Opcode::Reject if self.trial_ends_ns == NEVER => return Err(CommandError::NotOnTrial),
@@ -221,7 +249,7 @@ impl<S: Borrow<Settings>> Recovery<S> {
         let mut wait_ns = REBOOT_DELAY_NS;
         if let Ok(Updater { slots, .. }) = &mut self.updater {
             let condition = machine.condition();
-            slots.fail_trial(&mut Retrying(machine), failure, &condition);
+            slots.fail_trial(&mut Retrying::new(machine), failure, &condition);
             if failure == Failure::Crashed && slots.state.revision == 0 {
                 wait_ns = CRASH_REPORT_DELAY_NS;
             }

@@ -4,8 +4,10 @@
 //! read back and has matched the signed digest.
 
 use hydra_block::BlockDevice;
+use hydra_patch::Assembly;
 use hydra_protocol::CommandError;
 use miniz_oxide::inflate::decompress_slice_iter_to_slice;
+use zerocopy::little_endian::U32;
 use zerocopy::{FromBytes, FromZeros};
 
 use crate::admission::admit;
@@ -22,6 +24,8 @@ pub struct Updater {
     /// `None` until [`Self::begin`] has accepted a release in this boot.
     inactive_check: Option<ReadBack>,
     writer: BatchWriter,
+    /// The batch that a patch has partly filled. Whatever else uses the batch's buffer clears this.
+    pub assembly: Option<Assembly>,
     /// The work that is left on the inactive slot's per-device bytes.
     data: Option<DataTransfer>,
     active_check: ActiveCheck,
@@ -41,6 +45,7 @@ impl Updater {
             slots,
             inactive_check: None,
             writer: BatchWriter::default(),
+            assembly: None,
             data: None,
             active_check: ActiveCheck::default(),
         }
@@ -81,6 +86,7 @@ impl Updater {
         };
         self.inactive_check = None;
         self.writer = BatchWriter::default();
+        self.assembly = None;
         self.data = None;
         self.slots.save(card, begun)?;
         if let Some(area) = DataArea::of(&inactive, &anchor) {
@@ -120,11 +126,12 @@ impl Updater {
     /// Returns the fingerprints of the active slot's blocks from `first` on. Blocks that are
     /// incomplete or unreadable get zeros, so the verifier sends their bytes.
     pub fn survey(
-        &self,
+        &mut self,
         card: &mut impl TimedCard,
         first: usize,
         batch: &mut Batch,
     ) -> [Fingerprint; SURVEYED] {
+        self.assembly = None;
         let active = &self.slots.state.active;
         let blocks = (active.size.get() as usize / BLOCK).saturating_sub(first).min(SURVEYED);
         let bytes = &mut batch[..blocks * BLOCK];
@@ -145,15 +152,14 @@ impl Updater {
         staged: &[u8],
         batch: &mut Batch,
     ) -> Result<()> {
-        let state @ State { active, inactive, received, .. } = self.slots.state;
-        let offset = command.offset.get() as usize;
+        let State { active, inactive, received, .. } = self.slots.state;
         let length = command.length.get() as usize;
         let left = (inactive.size.get() - received.get()) as usize;
-        let is_next = self.inactive_check.is_some() && command.offset == received;
-        require(is_next, CommandError::Overtaken)?;
+        self.require_next(command.offset)?;
         require(length <= left, CommandError::Oversized)?;
         require(length > 0 && length == left.min(BATCH), CommandError::Malformed)?;
 
+        self.assembly = None;
         batch.fill(0);
         let staged_bytes = command.staged.get() as usize;
         let deflated = staged.get(..staged_bytes).ok_or(CommandError::Malformed)?;
@@ -173,7 +179,26 @@ impl Updater {
             let to = to.and_then(|rest| rest.get_mut(..copied.get() as usize));
             read(card, &active, from.get() as usize, to.ok_or(CommandError::Malformed)?)?;
         }
-        self.writer.write(card, &inactive, offset, batch, length)?;
+        self.write_batch(card, batch, length)
+    }
+
+    /// Requires that an update has begun, and that its next batch is the one at `offset`.
+    pub fn require_next(&self, offset: U32) -> Result<()> {
+        let is_next = self.inactive_check.is_some() && offset == self.slots.state.received;
+        require(is_next, CommandError::Overtaken)
+    }
+
+    /// Writes the next `length` bytes of the image, and notes on the card that they are there.
+    pub fn write_batch(
+        &mut self,
+        card: &mut impl TimedCard,
+        batch: &Batch,
+        length: usize,
+    ) -> Result<()> {
+        let state = self.slots.state;
+        let offset = state.received.get() as usize;
+        self.writer.write(card, &state.inactive, offset, batch, length)?;
+        self.assembly = None;
         self.slots.save(card, State { received: ((offset + length) as u32).into(), ..state })
     }
 
@@ -211,6 +236,7 @@ impl Updater {
         let state = self.slots.state;
         require(!self.slots.is_trial, CommandError::OnTrial)?;
         require(!state.damaged.exists(), CommandError::Damaged)?;
+        self.assembly = None;
         if offset == 0 {
             self.active_check = ActiveCheck::default();
         }

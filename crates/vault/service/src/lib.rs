@@ -11,7 +11,7 @@
 //! | `attestation` | evidence, and certificate requests |
 //! | `key_store` | the items, with their owners, quotas and demands for a clean caller |
 //! | `baseline` | whether memory is as it booted, and has been ever since |
-//! | `keys`, `primes`, `random` | the cryptography, which wraps other crates |
+//! | `keys`, `primes`, `random` | the cryptography, which wraps `hydra-crypto` and other crates |
 //! | `store`, `format` | the encrypted copies on the card, and their bytes |
 #![no_std]
 

@@ -2,8 +2,8 @@
 
 use core::convert::Infallible;
 
+use hydra_crypto::HmacDrbg;
 use hydra_vault_client::Error;
-use nist_drbg_rs::{Drbg, HmacSha256Drbg, Policy};
 use rand_core::{Rng, TryCryptoRng, TryRng, utils};
 use zerocopy::IntoBytes;
 
@@ -13,7 +13,7 @@ use crate::machine::Boot;
 /// nor the holder of a revoked key can predict it. That is enough for nonces, salts and blinding.
 /// Without hardware entropy the identity's holder can, so keys need [`Self::require_entropy`].
 pub struct Random {
-    drbg: HmacSha256Drbg,
+    drbg: HmacDrbg,
     has_entropy: bool,
     /// A time to mix into the next output.
     time_ns: Option<u64>,
@@ -23,10 +23,7 @@ impl Random {
     pub fn new(boot: &Boot) -> Self {
         let secret = boot.derive(boot.identity.as_bytes(), &[b"generator"]);
         let seed = [boot.entropy.unwrap_or_default(), secret];
-        // The standard allows 2⁴⁸ requests for one seed.
-        let policy = Policy::default().with_reseed_limit(u64::MAX);
-        let drbg = HmacSha256Drbg::new(seed.as_flattened(), boot.id.as_bytes(), &[], policy);
-        let drbg = drbg.expect("the seed is long enough");
+        let drbg = HmacDrbg::new(seed.as_flattened(), boot.id.as_bytes());
         Self { drbg, has_entropy: boot.entropy.is_some(), time_ns: None }
     }
 
@@ -59,11 +56,7 @@ impl TryRng for Random {
     }
 
     fn try_fill_bytes(&mut self, bytes: &mut [u8]) -> Result<(), Infallible> {
-        let generated = match self.time_ns.take() {
-            Some(time_ns) => self.drbg.generate_ctx(bytes, &time_ns.to_le_bytes()),
-            None => self.drbg.generate(bytes),
-        };
-        generated.expect("no request is for over 64 KiB");
+        self.drbg.generate(bytes, self.time_ns.take().as_slice().as_bytes());
         Ok(())
     }
 }

@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 
 use hydra_manifest::vault::Vault as Settings;
 use hydra_protocol::{Command, Response};
-use hydra_vault_client::{DATA_BYTES, Error};
+use hydra_vault_client::{DATA_BYTES, Error, Request};
 
 use crate::commands::{CommandHandler, Resources};
 use crate::key_store::KeyStore;
@@ -72,6 +72,7 @@ impl Vault {
             let Some(number) = machine.mailbox(client).waiting() else { return };
             self.request_numbers[client] = number;
         }
+        let mut used = 0;
         let result = match &mut self.open {
             None => Some(Err(Error::NoIdentity)),
             Some((key_store, _)) if account.keygen.is_some() => {
@@ -79,6 +80,8 @@ impl Vault {
             }
             Some((key_store, _)) => {
                 let request = machine.mailbox(client).read(&mut self.buffer);
+                let length = |request: &Request| request.inputs.iter().map(|it| it.len()).sum();
+                used = request.as_ref().map_or(DATA_BYTES, length);
                 let mut handler = RequestHandler::new(key_store, account, machine);
                 Some(request.and_then(|request| handler.serve(&request)))
             }
@@ -87,8 +90,8 @@ impl Vault {
             let answer = result.as_deref().map_err(|error| *error);
             machine.mailbox(client).answer(self.request_numbers[client], answer);
             machine.notify(client);
-            self.buffer.fill(0);
         }
+        self.buffer[..used].fill(0);
     }
 
     /// Answers the next command. Attest forwards none without an identity and a boot id.

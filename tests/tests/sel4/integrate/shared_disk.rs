@@ -140,12 +140,12 @@ fn lives_on_one_disk(name: &str, at_work: &'static str, cuts: &[Opcode], is_gene
     assert_users_bytes_are_whole(&disk);
 }
 
-const EACH_STEP: [Opcode; 3] = [Opcode::Write, Opcode::Activate, Opcode::Confirm];
+const EACH_STEP: [Opcode; 3] = [Opcode::Apply, Opcode::Activate, Opcode::Confirm];
 
 #[test]
 #[ignore = "needs seL4, U-Boot, the debug kernel, a C compiler, the system blk and AArch64"]
 fn blk_lives_on_one_disk_on_aarch64() {
-    let cuts = short_or_long(vec![Opcode::Write], EACH_STEP.repeat(3));
+    let cuts = short_or_long(vec![Opcode::Apply], EACH_STEP.repeat(3));
     lives_on_one_disk("blk", BLK_HAS_FINISHED, &cuts, false);
 }
 
@@ -158,7 +158,7 @@ fn virtio_mmio_lives_on_one_disk_on_aarch64() {
 #[test]
 #[ignore = "needs seL4, a recent U-Boot, the generic boards, a C compiler, the system virtio_mmio, a long run and AArch64"]
 fn virtio_mmio_lives_on_a_board_that_hydra_has_no_driver_for_on_aarch64() {
-    lives_on_one_disk("virtio_mmio", GUEST_SHELL, &[Opcode::Write], true);
+    lives_on_one_disk("virtio_mmio", GUEST_SHELL, &[Opcode::Apply], true);
 }
 
 #[test]

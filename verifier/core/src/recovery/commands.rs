@@ -3,16 +3,18 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use hydra_evidence::commands::Opcode as VaultOpcode;
 use hydra_protocol::{
-    BootId, COMMAND_PAYLOAD, Command, CommandError, CommandResult, Hello, Keys, Nonce, Response,
-    Welcome,
+    Authentic, BootId, COMMAND_PAYLOAD, Command, CommandError, CommandResult, Hello, Keys, Nonce,
+    PIECE, Piece, Response, SHORT_FORMS, ShortCommand, ShortResponse, StreamId, Welcome,
 };
 use hydra_recovery::commands::{CHUNK, Chunk, Opcode, Status, pack, unpack};
 use zerocopy::{Immutable, IntoBytes};
 
+use super::opcodes::Opcodes;
+use super::stop::Stop;
+use super::stream::{Path, Stream};
+use crate::Transport;
 use crate::transport::random_nonce;
-use crate::{Error, Transport};
 
 type Payload = [u8; COMMAND_PAYLOAD];
 
@@ -42,70 +44,6 @@ const OVERTAKEN_RETRIES: u32 = 2;
 /// that are staged before it never reach this number.
 const ONCE: u32 = 1 << 31;
 
-/// The opcodes of one service. Each has its own sequence numbers, so a session keeps to one.
-pub trait Opcodes: Copy + Into<u8> + Send + Sync {
-    /// The opcode that asks for the service's status.
-    const STATUS: Self;
-    /// The opcode that sends a chunk of bytes for a later command to use.
-    const STAGE: Self;
-}
-
-impl Opcodes for Opcode {
-    const STATUS: Self = Self::Status;
-    const STAGE: Self = Self::Stage;
-}
-
-impl Opcodes for VaultOpcode {
-    const STATUS: Self = Self::Status;
-    const STAGE: Self = Self::Stage;
-}
-
-/// Why a command was not carried out, or was not confirmed.
-#[derive(Debug)]
-pub enum Stop {
-    /// The device answered with the code of this [`CommandError`].
-    CommandError(u8),
-    /// The vault answered with the code of this [`hydra_vault_client::Error`].
-    VaultError(u8),
-    /// The device has rebooted since the session began.
-    Rebooted,
-    /// The device did not answer in time, and may or may not have acted.
-    Silent,
-    /// The verifier's own host has failed.
-    Failed(Error),
-}
-
-impl Stop {
-    /// Returns whether the device answered with this error.
-    pub fn is(&self, error: CommandError) -> bool {
-        matches!(self, Self::CommandError(code) if *code == error as u8)
-    }
-}
-
-impl std::fmt::Display for Stop {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        const UNKNOWN: &str = "it gave a reason that this verifier does not know";
-        match self {
-            Self::CommandError(code) => {
-                f.write_str(CommandError::from_code(*code).map_or(UNKNOWN, CommandError::text))
-            }
-            Self::VaultError(code) => match hydra_vault_client::Error::from_code((*code).into()) {
-                Some(error) => write!(f, "its vault says that {error}"),
-                None => f.write_str(UNKNOWN),
-            },
-            Self::Rebooted => f.write_str("it rebooted meanwhile"),
-            Self::Silent => f.write_str("it stopped answering; it may have done part of this"),
-            Self::Failed(error) => error.fmt(f),
-        }
-    }
-}
-
-impl From<Error> for Stop {
-    fn from(error: Error) -> Self {
-        Self::Failed(error)
-    }
-}
-
 /// A series of commands to one boot of a device, with retransmission.
 pub struct CommandSession<'a> {
     keys: &'a Keys,
@@ -125,6 +63,9 @@ pub struct CommandSession<'a> {
     timeout: Duration,
     /// The smoothed round-trip time of each opcode.
     round_trips: HashMap<u8, Duration>,
+    /// Whether the device knows short commands, pieces and patches. Release 0.1.1 does not.
+    pub(super) has_short_forms: bool,
+    path: Path,
 }
 
 /// A command that has been sent and not yet answered.
@@ -133,6 +74,14 @@ struct Pending {
     first_sent: Duration,
     due: Duration,
     tries: u32,
+    /// Whether the command may go in its short form.
+    is_short: bool,
+}
+
+/// A response in either form. A cut response lacks some of its results.
+struct Reply {
+    response: Response,
+    is_cut: bool,
 }
 
 impl<'a> CommandSession<'a> {
@@ -148,6 +97,8 @@ impl<'a> CommandSession<'a> {
             device_time_ns: welcome.now_ns.get(),
             timeout,
             round_trips: HashMap::new(),
+            has_short_forms: welcome.features & SHORT_FORMS != 0,
+            path: Path::default(),
         }
     }
 
@@ -156,7 +107,8 @@ impl<'a> CommandSession<'a> {
     /// A device keeps the response to its latest such command. If an earlier run has sent this
     /// command already, the device repeats the response and not the work.
     pub(crate) fn once(&self, session: Nonce) -> Self {
-        Self { session, number: 0, is_once: true, round_trips: self.round_trips.clone(), ..*self }
+        let round_trips = self.round_trips.clone();
+        Self { session, number: 0, is_once: true, round_trips, path: self.path.clone(), ..*self }
     }
 
     /// Fetches the recovery service's status, and learns its current sequence number.
@@ -199,17 +151,74 @@ impl<'a> CommandSession<'a> {
         opcode: V,
         arguments: &(impl IntoBytes + Immutable + Sync),
     ) -> Result<CommandResult, Stop> {
-        let chunk = |(offset, bytes): (u32, &[u8])| {
-            let mut chunk = Chunk { offset: offset.into(), bytes: [0; _] };
-            chunk.bytes[..bytes.len()].copy_from_slice(bytes);
-            pack(&chunk)
-        };
-        let chunks: Vec<_> = (0..).step_by(CHUNK).zip(bytes.chunks(CHUNK)).map(chunk).collect();
-        self.send_all(transport, V::STAGE, &chunks, WINDOW).await?;
+        if V::TAKES_PIECES && self.has_short_forms && !bytes.is_empty() {
+            self.stream(transport, bytes).await?;
+        } else {
+            let chunk = |(offset, bytes): (u32, &[u8])| {
+                pack(&Chunk { offset: offset.into(), bytes: padded(bytes) })
+            };
+            let chunks = Vec::from_iter((0..).step_by(CHUNK).zip(bytes.chunks(CHUNK)).map(chunk));
+            self.send_all(transport, V::STAGE, &chunks, WINDOW).await?;
+        }
         if self.is_once {
             self.number = ONCE - 1;
         }
         self.send(transport, opcode, arguments).await
+    }
+
+    /// Stages bytes as a stream of pieces.
+    async fn stream(&mut self, transport: &mut impl Transport, bytes: &[u8]) -> Result<(), Stop> {
+        let id: StreamId = unpack(&random_nonce());
+        let pieces = Vec::from_iter(bytes.chunks(PIECE));
+        let sequence = self.sequence;
+        let hello = self.keys.seal(Hello::new(random_nonce()));
+        let mut stream = Stream::new(pieces.len());
+        let mut heard = transport.now().ok_or(Stop::Silent)?;
+        // The first poll is due at once, because it opens the stream.
+        let mut poll_due = heard;
+        let mut tries = 0;
+        while !stream.is_complete() {
+            let now = self.time_unless_silent(transport, heard)?;
+            let is_overdue = poll_due <= now;
+            if is_overdue || stream.next_burst(&self.path).is_some_and(|due| due <= now) {
+                self.number += 1;
+                let burst = if is_overdue {
+                    Vec::new()
+                } else {
+                    stream.burst(&self.path, now, self.number)
+                };
+                for index in burst {
+                    let bytes = padded(pieces[index]);
+                    let piece = Piece { stream: id, index: (index as u32).into(), bytes };
+                    transport.send(self.keys.seal(piece).sealed().as_bytes());
+                }
+                let poll = self.build(Opcode::Poll, self.number, sequence, pack(&id));
+                self.transmit(transport, &poll, true);
+                stream.note_poll(now, self.number);
+                poll_due = now + self.wait(Opcode::Poll, tries);
+                tries += u32::from(is_overdue);
+                if is_overdue && tries.is_multiple_of(TRIES_PER_HELLO) {
+                    transport.send(hello.sealed().as_bytes());
+                }
+                continue;
+            }
+
+            let due = stream.next_burst(&self.path).map_or(poll_due, |due| due.min(poll_due));
+            if let Some(Reply { response, .. }) = self.receive(transport, &hello, due).await?
+                && let Some(sent) = stream.sent_at(response.number.get())
+            {
+                heard = transport.now().unwrap_or(now);
+                tries = 0;
+                let answer = self.accept(Opcode::Poll, &response, heard - sent)?;
+                stream.note_answer(
+                    &mut self.path,
+                    heard,
+                    response.number.get(),
+                    &unpack(&answer.payload),
+                );
+            }
+        }
+        Ok(())
     }
 
     /// Sends commands that may arrive in any order, up to `window` at a time.
@@ -226,21 +235,21 @@ impl<'a> CommandSession<'a> {
         let sequence = self.sequence;
         self.number += payloads.len() as u32;
         let hello = self.keys.seal(Hello::new(random_nonce()));
+        let is_short = self.has_short_forms && opcode.has_short_response();
         let mut answers = vec![None; payloads.len()];
         let mut unsent = 0..payloads.len();
         let mut in_flight = Vec::new();
         let mut heard = transport.now().ok_or(Stop::Silent)?;
         loop {
-            let now =
-                transport.now().filter(|now| *now - heard < self.timeout).ok_or(Stop::Silent)?;
+            let now = self.time_unless_silent(transport, heard)?;
             let new = unsent.by_ref().take(window - in_flight.len());
-            let due_now = |index| Pending { index, first_sent: now, due: now, tries: 0 };
+            let due_now = |index| Pending { index, first_sent: now, due: now, tries: 0, is_short };
             in_flight.extend(new.map(due_now));
             let mut greets = false;
             for pending in in_flight.iter_mut().filter(|pending| pending.due <= now) {
                 let number = first + pending.index as u32;
                 let command = self.build(opcode, number, sequence, payloads[pending.index]);
-                transport.send(self.keys.seal(command).sealed().as_bytes());
+                self.transmit(transport, &command, pending.is_short);
                 pending.due = now + self.wait(opcode, pending.tries);
                 pending.tries += 1;
                 greets |= pending.tries.is_multiple_of(TRIES_PER_HELLO);
@@ -252,25 +261,61 @@ impl<'a> CommandSession<'a> {
                 return Ok(answers.into_iter().flatten().collect());
             };
 
-            let datagram = transport.receive(due).await?.unwrap_or_default();
-            if let Some(welcome) =
-                self.keys.open::<Welcome>(&datagram).filter(|w| w.nonce == hello.nonce)
-            {
-                if welcome.boot_id != self.boot_id {
-                    return Err(Stop::Rebooted);
-                }
-                self.device_time_ns = self.device_time_ns.max(welcome.now_ns.get());
-            } else if let Some(response) = self.keys.open::<Response>(&datagram)
-                && response.session == self.session
+            if let Some(Reply { response, is_cut }) = self.receive(transport, &hello, due).await?
                 && let Some(at) =
                     in_flight.iter().position(|p| first + p.index as u32 == response.number.get())
             {
-                let pending = in_flight.swap_remove(at);
                 heard = transport.now().unwrap_or(now);
-                answers[pending.index] =
-                    Some(self.accept(opcode, &response, heard - pending.first_sent)?);
+                if !is_cut {
+                    let pending = in_flight.swap_remove(at);
+                    answers[pending.index] =
+                        Some(self.accept(opcode, &response, heard - pending.first_sent)?);
+                } else if in_flight[at].is_short {
+                    in_flight[at] = Pending { due: heard, is_short: false, ..in_flight[at] };
+                }
             }
         }
+    }
+
+    /// Returns the time, unless the device has been silent for too long since it was last `heard`.
+    fn time_unless_silent(
+        &self,
+        transport: &impl Transport,
+        heard: Duration,
+    ) -> Result<Duration, Stop> {
+        transport.now().filter(|now| *now - heard < self.timeout).ok_or(Stop::Silent)
+    }
+
+    fn transmit(&self, transport: &mut impl Transport, command: &Command, may_be_short: bool) {
+        match ShortCommand::of(command).filter(|_| may_be_short) {
+            // A second copy costs little, and on a lossy link saves most of the waits for a retry.
+            Some(short) => (0..=usize::from(self.path.is_lossy))
+                .for_each(|_| transport.send(self.keys.seal(short).sealed().as_bytes())),
+            None => transport.send(self.keys.seal(*command).sealed().as_bytes()),
+        }
+    }
+
+    /// Waits for one datagram, and returns it if it is a response in this session. A welcome that
+    /// answers `hello` gives the device's time, or shows that the device has rebooted.
+    async fn receive(
+        &mut self,
+        transport: &mut impl Transport,
+        hello: &Authentic<Hello>,
+        until: Duration,
+    ) -> Result<Option<Reply>, Stop> {
+        let datagram = transport.receive(until).await?.unwrap_or_default();
+        let welcome = self.keys.open::<Welcome>(&datagram);
+        if let Some(welcome) = welcome.filter(|welcome| welcome.nonce == hello.nonce) {
+            if welcome.boot_id != self.boot_id {
+                return Err(Stop::Rebooted);
+            }
+            self.device_time_ns = self.device_time_ns.max(welcome.now_ns.get());
+        }
+        let reply = match self.keys.open::<ShortResponse>(&datagram) {
+            Some(short) => Some(Reply { response: short.in_full(), is_cut: short.is_cut != 0 }),
+            None => self.keys.open(&datagram).map(|full| Reply { response: *full, is_cut: false }),
+        };
+        Ok(reply.filter(|reply| reply.response.session == self.session))
     }
 
     fn build(&self, opcode: impl Opcodes, number: u32, sequence: u32, payload: Payload) -> Command {
@@ -289,8 +334,8 @@ impl<'a> CommandSession<'a> {
     /// Returns how long to wait for the response to a command that has been sent `tries` times.
     fn wait<V: Opcodes>(&self, opcode: V, tries: u32) -> Duration {
         let known = |opcode: V| self.round_trips.get(&(opcode.into())).copied();
-        let round_trip =
-            known(opcode).unwrap_or(FIRST_GUESS + known(V::STATUS).unwrap_or_default());
+        let round_trip = known(opcode)
+            .unwrap_or(FIRST_GUESS + opcode.work() + known(V::STATUS).unwrap_or_default());
         let wait = (round_trip + SLACK).mul_f32(1.25_f32.powi(1 + tries.min(20) as i32));
         wait.min(LONGEST_WAIT.min(self.timeout / FEWEST_TRIES).max(round_trip + SLACK))
     }
@@ -312,4 +357,10 @@ impl<'a> CommandSession<'a> {
             code => Err(Stop::CommandError(code)),
         }
     }
+}
+
+fn padded<const N: usize>(bytes: &[u8]) -> [u8; N] {
+    let mut padded = [0; N];
+    padded[..bytes.len()].copy_from_slice(bytes);
+    padded
 }

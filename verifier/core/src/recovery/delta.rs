@@ -1,4 +1,5 @@
 //! Finds the parts of a new image that the device already has in its running one, as rsync does.
+//! This serves a verifier that has no patch for the device, and a device that takes none.
 //!
 //! The device gives a fingerprint of each of its blocks, and the new image is searched for them at
 //! every offset. So neither side needs the other's image, and code that has moved is still found.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hydra_files::{DataPackage, Package, PerDeviceDigests, Reference};
+use hydra_patch::Patch;
 use hydra_protocol::{Keys, Platform, Service};
 use serde::{Deserialize, Serialize};
 
@@ -30,6 +31,9 @@ pub enum Operation {
 pub struct Update {
     /// The release's image and signature.
     pub package: Arc<Package>,
+    /// Turns the image that the device should be running into the release's. Without a patch that
+    /// suits, the device is asked what it has, which takes many more bytes.
+    pub patch: Option<Arc<Patch>>,
     /// New per-device bytes. Without any, the release gets those that the device has.
     pub data: Option<Arc<DataPackage>>,
     /// What the device must hold once it runs the release.

@@ -2,9 +2,9 @@
 
 use hydra_protocol::{Authentic, Welcome};
 
-use super::commands::Stop;
 use super::outcome::{Effect, Outcome, PriorState};
 use super::steps::{Halt, OperationRun, Step};
+use super::stop::Stop;
 use crate::text::places;
 use crate::{Attestation, Diagnosis, Transport, Verdict, explain};
 

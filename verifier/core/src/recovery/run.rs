@@ -6,10 +6,10 @@ use hydra_protocol::{PAGE, Service, Welcome};
 use hydra_recovery::commands::{Opcode, erasure_proof, unpack};
 use sha2::Digest;
 
-use super::commands::Stop;
 use super::operation::{Expected, Operation};
 use super::outcome::{Effect, Outcome};
 use super::steps::{Halt, OperationRun, Step};
+use super::stop::Stop;
 use crate::text::{count, size};
 use crate::{Diagnosis, Error, Transport};
 

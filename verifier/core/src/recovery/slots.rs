@@ -7,7 +7,8 @@ use hydra_protocol::{Keys, ReleaseId, Welcome};
 use hydra_recovery::card::{FailedTrial, Failure};
 use hydra_recovery::commands::Status;
 
-use super::commands::{CommandSession, Stop};
+use super::commands::CommandSession;
+use super::stop::Stop;
 use crate::Transport;
 
 /// Why a trial failed.

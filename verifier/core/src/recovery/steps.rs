@@ -6,11 +6,12 @@ use hydra_files::WriteCursor;
 use hydra_protocol::{Authentic, BootId, Keys, Nonce, Platform, Welcome};
 use hydra_recovery::commands::Status;
 
-use super::commands::{CommandSession, Stop};
+use super::commands::CommandSession;
 use super::journal::Journal;
 use super::meter::Meter;
 use super::operation::{Expected, Progress, Timeouts};
 use super::outcome::{Effect, Outcome, PriorState};
+use super::stop::Stop;
 use crate::policy::Settings;
 use crate::transport::pause;
 use crate::{Attestation, Diagnosis, Error, Transport, Verdict, explain, greet};

@@ -1,27 +1,31 @@
 //! Fills a device's inactive slot with a release, and sends only the bytes that the device lacks.
 
+use hydra_patch::Patch;
 use hydra_protocol::CommandError;
 use hydra_recovery::commands::{
-    BATCH, BLOCK, Begin, DataStatus, Fingerprint, Opcode, SURVEYED, Status, pack, unpack,
+    Apply, BATCH, BLOCK, Begin, DataStatus, Fingerprint, Opcode, SURVEYED, Status, pack, unpack,
 };
 use zerocopy::little_endian::U32;
 use zerocopy::{FromZeros, Immutable, IntoBytes};
 
-use super::commands::{CommandSession, Stop};
+use super::commands::CommandSession;
 use super::delta::Delta;
 use super::operation::{Progress, Update};
 use super::outcome::{Effect, Outcome};
 use super::steps::{OperationRun, Step};
+use super::stop::Stop;
 use crate::Transport;
 
 /// The most survey commands in flight. Each keeps attest busy while the card is read.
 const SURVEY_WINDOW: usize = 4;
 
 impl<T: Transport> OperationRun<'_, T> {
-    /// Sends the image, resuming any earlier transfer. `written` follows the bytes on the card.
+    /// Sends the image, by `patch` if that suits, and resumes any earlier transfer. `written`
+    /// follows the bytes on the card.
     pub(super) async fn transfer(
         &mut self,
         update: &Update,
+        patch: Option<&Patch>,
         commands: &mut CommandSession<'_>,
         written: &mut usize,
     ) -> Step<()> {
@@ -39,8 +43,17 @@ impl<T: Transport> OperationRun<'_, T> {
         for (offset, batch) in (0..).step_by(BATCH).zip(batches) {
             self.command_for_status(commands, batch, Opcode::WriteData, &U32::new(offset)).await?;
         }
-        *written = status.received.get() as usize;
-        (self.progress)(Progress::Written(*written as u64, image.len() as u64));
+        self.note_written(&status, image, written);
+
+        let suits = |patch: &&Patch| patch.base_length == status.size.get() as usize;
+        if let Some(patch) = patch.filter(suits).filter(|_| commands.has_short_forms) {
+            match self.send_patch(commands, patch, image, written).await {
+                // The survey below finds what the active slot really holds, and can be read.
+                Err(stop) if stop.is(CommandError::WrongBase) => {}
+                Err(stop) if stop.is(CommandError::DiskFailed) => {}
+                sent => sent?,
+            }
+        }
         if *written >= image.len() {
             return Ok(());
         }
@@ -49,10 +62,37 @@ impl<T: Transport> OperationRun<'_, T> {
         while *written < image.len() {
             let (write, staged) = delta.batch(*written);
             let status = self.command_for_status(commands, &staged, Opcode::Write, &write).await?;
-            *written = status.received.get() as usize;
-            (self.progress)(Progress::Written(*written as u64, image.len() as u64));
+            self.note_written(&status, image, written);
         }
         Ok(())
+    }
+
+    async fn send_patch(
+        &mut self,
+        commands: &mut CommandSession<'_>,
+        patch: &Patch,
+        image: &[u8],
+        written: &mut usize,
+    ) -> Result<(), Stop> {
+        for segment in &patch.segments {
+            let mut unstaged = &segment.bytes[..];
+            // Each command applies as much of the segment as the card can write in a second.
+            while let Some(position) = segment.position_of(*written) {
+                let [offset, position, staged] =
+                    [*written, position, segment.bytes.len()].map(|n| (n as u32).into());
+                let apply = Apply { offset, position, staged, base: unpack(&patch.base_digest) };
+                let status =
+                    self.command_for_status(commands, unstaged, Opcode::Apply, &apply).await?;
+                self.note_written(&status, image, written);
+                unstaged = &[];
+            }
+        }
+        Ok(())
+    }
+
+    fn note_written(&mut self, status: &Status, image: &[u8], written: &mut usize) {
+        *written = status.received.get() as usize;
+        (self.progress)(Progress::Written(*written as u64, image.len() as u64));
     }
 
     /// Returns whether the device has booted with the per-device bytes that the update asks for.

@@ -11,11 +11,12 @@ use hydra_recovery::commands::{CardStatus, Opcode, Status};
 use zerocopy::TryFromBytes;
 use zerocopy::little_endian::U32;
 
-use super::commands::{CommandSession, Stop};
+use super::commands::CommandSession;
 use super::operation::Update;
 use super::outcome::{Effect, Outcome};
 use super::slots::{TrialFailure, awaited_domains, damage};
 use super::steps::{Halt, OperationRun, POLL, Step};
+use super::stop::Stop;
 use crate::{Attestation, Diagnosis, Pages, Transport};
 
 /// The most reboots before giving up. An update takes one reboot, and a failed one two.
@@ -42,6 +43,9 @@ impl From<Outcome> for Round {
 struct Attempt {
     /// The bytes of the image that are on the card.
     written: usize,
+    /// Whether the patch has given an image that is not the signed one. The active slot is then
+    /// damaged, although the release that was booted from it still runs.
+    has_patch_failed: bool,
     /// Whether the device may be on trial, and so may fall silent until that has run out.
     may_be_on_trial: bool,
     /// Whether the device has been seen on trial.
@@ -189,16 +193,30 @@ impl<T: Transport> OperationRun<'_, T> {
             let described = TrialFailure::new(failure, &status.failed, &update.expected.reference);
             self.announce(format!("its last trial failed: {}", described.reason));
         }
-        self.transfer(update, &mut commands, &mut attempt.written).await?;
-        self.record_state().await?;
-        self.announce("checking the slot");
-        attempt.may_be_on_trial = true;
-        // The device checks part of the slot for each command, and resets after the last part.
-        while status.is_resetting == 0 {
-            status = self.command_for_status(&mut commands, &[], Opcode::Activate, &()).await?;
+        loop {
+            let patch = update.patch.as_deref().filter(|_| !attempt.has_patch_failed);
+            self.transfer(update, patch, &mut commands, &mut attempt.written).await?;
+            self.record_state().await?;
+            self.announce("checking the slot");
+            attempt.may_be_on_trial = true;
+            match self.activate(&mut commands).await {
+                Err(stop) if stop.is(CommandError::Damaged) && patch.is_some() => {
+                    self.announce("the patch gave a damaged image; sending the release without it");
+                    attempt.has_patch_failed = true;
+                }
+                activated => break activated?,
+            }
         }
         self.announce("waiting for it to boot the new release on trial");
         Ok(Round::Rebooting)
+    }
+
+    /// The device checks part of the slot for each command, and resets after the last part.
+    async fn activate(&mut self, commands: &mut CommandSession<'_>) -> Result<(), Stop> {
+        while self.command_for_status(commands, &[], Opcode::Activate, &()).await?.is_resetting == 0
+        {
+        }
+        Ok(())
     }
 
     fn note_damage(&mut self, status: &Status, welcome: &Welcome, attempt: &mut Attempt) {

@@ -203,7 +203,7 @@ impl SinceBackup {
 /// Returns a database's spent keys, retired releases and open findings, as changes.
 fn distrusted(old: &View) -> Result<Vec<Change>> {
     let mut changes = Vec::from_iter(old.store.spent_keys()?.into_iter().map(Change::KeySpent));
-    for release in old.policy()?.releases.iter().filter(|release| release.retired.is_some()) {
+    for release in old.policy()?.releases.values().filter(|release| release.retired.is_some()) {
         changes.push(Change::Retirement { release: release.id.clone(), since: release.retired });
     }
     for device in old.store.devices(&old.store.devices_with_findings()?)? {

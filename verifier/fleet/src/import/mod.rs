@@ -7,16 +7,20 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use hydra_files::typed::Address;
 use hydra_files::{PerDeviceBytes, Reference};
 use hydra_identity::{ID_RULE, is_id};
 
 pub use sources::{Entry, Sources, Warning};
 
+use crate::model::{NameIndex, Policy};
 use crate::rules::{Admitted, Running};
 use crate::transaction::{Edit, ReferenceFile};
-use enrol::NewDevice;
+use enrol::{NewDevice, blame};
+
+/// How many devices are stored together.
+const BATCH: usize = 1024;
 
 /// Values from the command line, which override the files. Only a sheet's group takes precedence.
 #[derive(Default)]
@@ -50,40 +54,48 @@ impl Edit<'_, '_> {
         overrides: &Overrides,
         mode: Mode,
     ) -> Result<Imported> {
-        let mut references = References::default();
+        let mut references = References::new(self.policy()?);
+        let mut groups = NameIndex::new(self.policy()?.groups.iter().map(|g| (&**g, g.clone())));
         let mut origins = HashMap::new();
         let devices = entries.len() as u64;
         let mut new = 0;
         let mut running = Vec::new();
-        for entry in entries {
-            let origin = entry.origin.clone();
-            let take = || {
-                let device = new_device(self, entry, overrides, &mut references)?;
-                if let Some(first) = origins.insert(device.id.to_ascii_lowercase(), origin.clone())
-                {
-                    bail!("{} is listed twice, first in {first}", device.id);
+        let mut entries = entries.into_iter().peekable();
+        while entries.peek().is_some() {
+            let mut batch = Vec::new();
+            for entry in entries.by_ref().take(BATCH) {
+                let origin = entry.origin.clone();
+                let read = new_device(self, entry, overrides, &mut references, &mut groups);
+                let device = read.with_context(|| blame(&origin))?;
+                if let Some(first) = origins.insert(device.id.to_ascii_lowercase(), origin) {
+                    let twice = anyhow!("{} is listed twice, first in {first}", device.id);
+                    return Err(twice.context(blame(&device.origin)));
                 }
-                let (state, is_new) = match mode {
-                    Mode::Enrol => enrol::enrol(self, &device)?,
-                    Mode::Rekey => (enrol::rekey(self, &device)?, false),
-                };
-                new += u64::from(is_new);
-                if let Some((release, _)) = device.release {
-                    running.push(Running { device: state, is_new, release });
-                }
-                Ok(())
+                batch.push(device);
+            }
+            let mut rekey = |device: &NewDevice| {
+                Ok((enrol::rekey(self, device).with_context(|| blame(&device.origin))?, false))
             };
-            take().with_context(|| format!("nothing was changed: {origin}"))?;
+            let stored: Vec<_> = match mode {
+                Mode::Rekey => batch.iter().map(&mut rekey).collect::<Result<_>>()?,
+                Mode::Enrol => enrol::enrol(self, &batch)?,
+            };
+            for (NewDevice { release, .. }, (device, is_new)) in batch.into_iter().zip(stored) {
+                new += u64::from(is_new);
+                running.extend(release.map(|(release, _)| Running { device, is_new, release }));
+            }
         }
         Ok(Imported { devices, new, admitted: self.edit_policy(|policy| policy.admit(&running))? })
     }
 }
 
+/// Reads what an entry names, and adds its release and its group to the fleet.
 fn new_device(
     edit: &mut Edit,
     entry: Entry,
     overrides: &Overrides,
     references: &mut References,
+    groups: &mut NameIndex,
 ) -> Result<NewDevice> {
     let id = overrides.id.clone().or(entry.id);
     let id = id.context("it has no id; add one, or use `device add --id`")?;
@@ -101,9 +113,18 @@ fn new_device(
         }
         _ => PerDeviceBytes::new(),
     };
+    let mut group = entry.group.or(overrides.group.clone());
+    if let Some(typed) = &mut group {
+        if groups.find(typed).is_none() {
+            edit.add_group(typed)?;
+            groups.add(typed, typed.clone());
+        }
+        *typed = groups.find(typed).expect("the group is there now").into();
+    }
     Ok(NewDevice {
+        origin: entry.origin,
         id,
-        group: entry.group.or(overrides.group.clone()),
+        group,
         platform: entry.platform,
         address: overrides.address.clone().or(entry.address),
         generation: entry.generation,
@@ -114,13 +135,19 @@ fn new_device(
 }
 
 /// Reads each reference once, however many devices name it.
-#[derive(Default)]
 struct References {
+    /// The ids of the releases that the fleet had before the import.
+    by_name: NameIndex,
     by_path: HashMap<PathBuf, Rc<Reference>>,
     by_release: HashMap<String, Rc<Reference>>,
 }
 
 impl References {
+    fn new(policy: &Policy) -> Self {
+        let names = policy.releases.values().map(|release| (&*release.name, release.id.clone()));
+        Self { by_name: NameIndex::new(names), by_path: HashMap::new(), by_release: HashMap::new() }
+    }
+
     /// Returns the reference at `path`, and adds its release to the fleet. If there is no such
     /// file, `typed` may name a release that the fleet has.
     fn find(
@@ -137,7 +164,9 @@ impl References {
             Some(typed) => {
                 let unknown =
                     || format!("{typed:?} is neither a file nor a release in `reference list`");
-                let id = edit.policy()?.find_release(&typed).with_context(unknown)?.id.clone();
+                let policy = edit.policy()?;
+                let by_id = || policy.find_release(&typed).map(|release| &*release.id);
+                let id = self.by_name.find(&typed).or_else(by_id).with_context(unknown)?.to_owned();
                 (id.clone(), edit.store.reference(&id)?.with_context(unknown)?)
             }
             None => {

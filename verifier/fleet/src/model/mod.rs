@@ -26,7 +26,7 @@ pub use history::{Event, EventKind, HistoryFilter, NewEvent};
 pub use job::{AutomaticAction, Begun, Job, Origin, Work};
 pub use key_storage::{KeySource, KeyStorage};
 pub use ledger::{Change, LedgerEntry, NamedAssignee, random_id};
-pub use names::{DEFAULT_GROUP, folded, name, note, word};
+pub use names::{DEFAULT_GROUP, NameIndex, folded, name, note, word};
 pub use policy::{Assignee, Assignment, Policy, Release, ReleaseName};
 pub use rollout::{
     FailedDevice, Interruption, LatestBoot, RolloutPlan, RolloutState, StagedRollout, StagedStatus,

@@ -1,5 +1,7 @@
 //! Checks and compares the names and notes that operators type.
 
+use std::collections::HashMap;
+
 use anyhow::{Result, ensure};
 use hydra_files::typed::is_terminal_control;
 use serde::Serialize;
@@ -23,6 +25,33 @@ pub fn folded(name: &str) -> String {
     match name.trim() {
         name if name.is_ascii() => name.to_ascii_lowercase(),
         name => name.nfc().map(|c| c.to_ascii_lowercase()).collect(),
+    }
+}
+
+/// Finds values by their names as operators type them, for a command that looks up very many.
+///
+/// An exact match comes first, because an older fleet may have two names that differ only in how an
+/// accent is encoded.
+#[derive(Default)]
+pub struct NameIndex {
+    exact: HashMap<String, String>,
+    folded: HashMap<String, String>,
+}
+
+impl NameIndex {
+    pub fn new<'a>(entries: impl Iterator<Item = (&'a str, String)>) -> Self {
+        let mut index = Self::default();
+        entries.for_each(|(name, value)| index.add(name, value));
+        index
+    }
+
+    pub fn add(&mut self, name: &str, value: String) {
+        self.folded.entry(folded(name)).or_insert_with(|| value.clone());
+        self.exact.insert(name.into(), value);
+    }
+
+    pub fn find(&self, typed: &str) -> Option<&str> {
+        self.exact.get(typed).or_else(|| self.folded.get(&folded(typed))).map(String::as_str)
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use hydra_files::Unmeasured;
+use indexmap::IndexMap;
 use serde::Serialize;
 
 use super::device::DeviceState;
@@ -58,8 +59,8 @@ pub struct Assignment {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Policy {
-    /// The releases, in the order in which they were added.
-    pub releases: Vec<Release>,
+    /// The releases by id, in the order in which they were added.
+    pub releases: IndexMap<String, Release>,
     /// Every group that a device has been in, as it was first spelt.
     pub groups: Vec<String>,
     /// Each assignee's assignments. No list is empty.
@@ -72,16 +73,17 @@ pub struct Policy {
 
 impl Policy {
     pub fn release(&self, id: &str) -> Option<&Release> {
-        self.releases.iter().find(|release| release.id == id)
+        self.releases.get(id)
     }
 
     /// Returns the release with this name, or else the only one whose id starts with this text.
     pub fn find_release(&self, typed: &str) -> Option<&Release> {
-        let named = called(&self.releases, typed, |release| &release.name);
+        let named = called(self.releases.values(), typed, |release| &release.name);
         let typed = folded(typed);
-        let releases = &self.releases;
-        let mut by_id =
-            releases.iter().filter(|r| typed.len() >= SHORTEST_PREFIX && r.id.starts_with(&typed));
+        let mut by_id = self
+            .releases
+            .values()
+            .filter(|r| typed.len() >= SHORTEST_PREFIX && r.id.starts_with(&typed));
         named.or_else(|| by_id.next().filter(|_| by_id.next().is_none()))
     }
 
@@ -93,7 +95,7 @@ impl Policy {
 
     /// Returns a group's name as it was first spelt.
     pub fn find_group(&self, name: &str) -> Option<&str> {
-        called(&self.groups, name, |group| group).map(String::as_str)
+        called(self.groups.iter(), name, |group| group).map(String::as_str)
     }
 
     /// Calls [`Self::find_group`], and turns `None` into an error for the operator.
@@ -123,11 +125,15 @@ impl Policy {
     }
 }
 
-/// Returns the item with this name. An exact match comes first, because an older fleet may have two
-/// names that differ only in how an accent is encoded.
-fn called<'a, T>(items: &'a [T], typed: &str, name: fn(&T) -> &String) -> Option<&'a T> {
-    let exact = items.iter().find(|item| name(item) == typed);
-    exact.or_else(|| items.iter().find(|item| folded(name(item)) == folded(typed)))
+/// Returns the item with this name, by the rule of [`super::NameIndex`] but without an index.
+fn called<'a, T>(
+    mut items: impl Iterator<Item = &'a T> + Clone,
+    typed: &str,
+    name: fn(&T) -> &String,
+) -> Option<&'a T> {
+    let exact = items.clone().find(|item| name(item) == typed);
+    let typed = folded(typed);
+    exact.or_else(|| items.find(|item| folded(name(item)) == typed))
 }
 
 impl fmt::Display for ReleaseName {

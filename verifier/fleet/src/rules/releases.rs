@@ -33,11 +33,10 @@ impl Policy {
     /// Adds a release. A release that is there already keeps its name, and stays retired if it was.
     pub fn add_release(&mut self, reference: &Reference, now: Time) {
         let id = hex::encode(reference.release());
-        if self.release(&id).is_none() {
+        let release = self.releases.entry(id.clone()).or_insert_with(|| {
             let name = id[..SHORT_ID].into();
-            self.releases.push(Release { id: id.clone(), name, added: now, ..Release::default() });
-        }
-        let release = self.release_mut(&id).expect("the release has just been found or added");
+            Release { id, name, added: now, ..Release::default() }
+        });
         release.bytes = reference.regions().iter().map(|region| region.bytes.len() as i64).sum();
         release.not_measured = reference.unmeasured().into();
         release.unmeasured_code = reference.coverage().unmeasured_code.clone();
@@ -56,14 +55,14 @@ impl Policy {
             let has_finding = device.findings.iter().any(|finding| finding.release == id);
             ensure!(!has_finding, "{} has an open finding in release {name}", device.id);
         }
-        self.releases.retain(|release| release.id != id);
+        self.releases.shift_remove(id);
         Ok(())
     }
 
     /// Gives a release a name that no other has.
     pub fn rename(&mut self, id: &str, name: &str) -> Result<()> {
         let has_it = |other: &&Release| other.id != id && folded(&other.name) == folded(name);
-        if let Some(other) = self.releases.iter().find(has_it) {
+        if let Some(other) = self.releases.values().find(has_it) {
             bail!("release {} is named {name:?} already; choose another name", other.id);
         }
         self.release_mut(id)?.name = name.into();
@@ -90,11 +89,16 @@ impl Policy {
         let Release { name, retired, .. } = self.release_mut(id)?;
         ensure!(retired.is_none(), "release {name} is retired; see `reference retire --undo`");
         self.unassign(id, assignee);
+        self.add_assignment(id, assignee);
+        Ok(())
+    }
+
+    /// Assigns a release that is in use, and that the assignee does not have.
+    fn add_assignment(&mut self, id: &str, assignee: &Assignee) {
         self.withdrawn.remove(&(assignee.clone(), id.into()));
         self.last_assignment += 1;
         let assignment = Assignment { number: self.last_assignment, release: id.into() };
         self.assignments.entry(assignee.clone()).or_default().push(assignment);
-        Ok(())
     }
 
     /// Takes an assignment back. Returns whether there was one.
@@ -129,7 +133,7 @@ impl Policy {
             } else if before.has_moved_on(one) {
                 admitted.outdated += 1;
             } else if made.insert((assignee.clone(), id)) {
-                self.assign(id, &assignee)?;
+                self.add_assignment(id, &assignee);
                 *count += 1;
             }
         }
@@ -140,14 +144,13 @@ impl Policy {
     /// older than its target. An old spreadsheet does that, and must not undo a roll-out.
     fn has_moved_on(&self, Running { device, is_new, release }: &Running) -> bool {
         let assignees = [Assignee::Device(device.number), Assignee::Group(device.group.clone())];
-        let place = |id: &str| self.releases.iter().position(|release| release.id == id);
+        let place = |id: &str| self.releases.get_index_of(id);
         let target = self.target(device);
         assignees.into_iter().any(|assignee| self.withdrawn.contains(&(assignee, release.clone())))
             || (!is_new && target.is_some_and(|target| place(release) < place(&target.release)))
     }
 
     fn release_mut(&mut self, id: &str) -> Result<&mut Release> {
-        let release = self.releases.iter_mut().find(|release| release.id == id);
-        release.with_context(|| format!("the fleet has no release {id}"))
+        self.releases.get_mut(id).with_context(|| format!("the fleet has no release {id}"))
     }
 }

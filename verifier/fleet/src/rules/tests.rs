@@ -18,7 +18,8 @@ struct World {
 impl World {
     fn new() -> Self {
         let release = Release { id: "r1".into(), name: "1.0".into(), ..Release::default() };
-        let mut policy = Policy { releases: vec![release], ..Policy::default() };
+        let mut policy =
+            Policy { releases: [(release.id.clone(), release)].into(), ..Policy::default() };
         policy.assign("r1", &Assignee::Group("pumps".into())).unwrap();
         let device = DeviceState::new("pump".into(), "pumps".into(), Platform::Sel4, 1);
         Self { device, policy, boot: 1 }

@@ -1,14 +1,14 @@
 //! [`Edit`], a transaction that changes the fleet, with the changes to releases and groups.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::ops::Deref;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use hydra_files::{FileError, Reference};
+use hydra_files::{FileError, Package, Reference};
 
 use super::View;
-use crate::model::Policy;
+use crate::model::{Policy, Time};
 use crate::rules::Transition;
 use crate::store::KeyDigest;
 
@@ -16,6 +16,8 @@ use crate::store::KeyDigest;
 pub struct Edit<'a, 'v> {
     pub(crate) view: &'a mut View<'v>,
     has_changed_policy: bool,
+    /// What the ledger says of releases, once that has been needed.
+    retirements: Option<HashMap<String, Time>>,
 }
 
 impl<'v> Deref for Edit<'_, 'v> {
@@ -30,6 +32,7 @@ impl<'v> Deref for Edit<'_, 'v> {
 pub struct ReferenceFile {
     pub(crate) reference: Reference,
     file: Vec<u8>,
+    path: PathBuf,
 }
 
 impl ReferenceFile {
@@ -38,7 +41,7 @@ impl ReferenceFile {
         // Decoding copies the regions' bytes out of the file.
         hydra_files::check_memory(file.len() as u64)
             .map_err(|problem| FileError::new(path, problem, "raise the limit on memory"))?;
-        Ok(Self { reference: Reference::decode(&file, path)?, file })
+        Ok(Self { reference: Reference::decode(&file, path)?, file, path: path.into() })
     }
 
     pub fn id(&self) -> String {
@@ -48,7 +51,7 @@ impl ReferenceFile {
 
 impl<'a, 'v> Edit<'a, 'v> {
     pub(crate) fn new(view: &'a mut View<'v>) -> Self {
-        Self { view, has_changed_policy: false }
+        Self { view, has_changed_policy: false, retirements: None }
     }
 
     /// Logs and alerts each verdict that this transaction has changed. A change of policy can
@@ -75,13 +78,36 @@ impl<'a, 'v> Edit<'a, 'v> {
         let now = self.time();
         let id = added.id();
         // After a restore, the fleet may lack a release that it had retired. The ledger knows.
-        let is_new = self.policy()?.release(&id).is_none();
-        let retired = if is_new { self.store.logged_retirement(&id)? } else { None };
-        self.edit_policy(|policy| {
-            policy.add_release(&added.reference, now);
-            retired.map_or(Ok(()), |since| policy.retire(&id, since))
-        })?;
+        let old = self.policy()?.release(&id).cloned();
+        let retired = if old.is_none() { self.logged_retirement(&id)? } else { None };
+        self.cached_policy()?.add_release(&added.reference, now);
+        let new = &self.policy()?.releases[&id];
+        self.store.update_release(old.as_ref(), new)?;
+        self.has_changed_policy |= old.as_ref() != Some(new);
+        if let Some(since) = retired {
+            self.edit_policy(|policy| policy.retire(&id, since))?;
+        }
+        // With the image that a device runs, the fleet can send it the next one as a patch.
+        if !self.store.has_package(&id)?
+            && let Some(package) = Package::beside(&added.path, &added.reference)
+        {
+            self.store.set_package(&id, &package)?;
+        }
         self.store.set_reference(&id, added.reference.regions(), &added.file)
+    }
+
+    fn logged_retirement(&mut self, id: &str) -> Result<Option<Time>> {
+        if self.retirements.is_none() {
+            self.retirements = Some(self.store.logged_retirements()?);
+        }
+        Ok(self.retirements.as_mut().and_then(|retirements| retirements.remove(id)))
+    }
+
+    /// Returns the policy for a change that the caller stores. An import may add thousands of
+    /// releases or groups, and [`Self::edit_policy`] would copy and compare all for each.
+    fn cached_policy(&mut self) -> Result<&mut Policy> {
+        self.policy()?;
+        Ok(self.view.cache.policy.get_mut().expect("it has just been read"))
     }
 
     /// Removes the release with this id, unless an assignment, a device or a finding needs it.
@@ -112,9 +138,12 @@ impl<'a, 'v> Edit<'a, 'v> {
         if let Some(known) = self.policy()?.find_group(name) {
             return Ok(known.into());
         }
-        self.edit_policy(|policy| {
-            policy.groups.push(name.into());
-            Ok(name.into())
-        })
+        self.add_group(name).map(|()| name.into())
+    }
+
+    /// Creates a group whose name the fleet has in no spelling.
+    pub(crate) fn add_group(&mut self, name: &str) -> Result<()> {
+        self.cached_policy()?.groups.push(name.into());
+        self.store.add_group(name)
     }
 }

@@ -167,7 +167,7 @@ impl View<'_> {
     pub fn release_statuses(&self) -> Result<Vec<ReleaseStatus>> {
         let policy = self.policy()?;
         let index = self.device_index()?;
-        Ok(policy.releases.iter().map(|release| index.release_status(release, policy)).collect())
+        Ok(policy.releases.values().map(|release| index.release_status(release, policy)).collect())
     }
 
     /// Returns the release with this name, or whose id starts with this text.
@@ -262,9 +262,7 @@ impl View<'_> {
         if let Some(cursor) = &transition.cursor {
             self.store.set_cursor(old.number, cursor)?;
         }
-        for event in &transition.events {
-            self.store.add_event(old.number, event)?;
-        }
+        self.store.add_events(transition.events.iter().map(|event| (old.number, event)))?;
         for alert in &transition.alerts {
             // The id is random, so that a restored backup never gives an old id to a new alert.
             self.store.add_alert(old.number, &format!("evt_{}", random_id()?), alert)?;

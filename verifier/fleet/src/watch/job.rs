@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep};
 
 use super::Shared;
 use super::mailbox::Mailbox;
+use super::patches::{Patches, PendingPatch};
 use super::peers::Peers;
 use super::sockets::SharedTransport;
 use crate::model::{Begun, DeviceState, Job, Work};
@@ -36,6 +37,7 @@ const STORE_RETRY: Duration = Duration::from_millis(500);
 pub struct ReleaseCache {
     references: Cache<Reference>,
     packages: Cache<Package>,
+    patches: Patches,
 }
 
 type Cache<T> = Mutex<HashMap<String, Weak<T>>>;
@@ -50,6 +52,7 @@ pub struct ReadyJob {
     has_lapsed: bool,
     cursor: WriteCursor,
     operation: Operation,
+    patch: Option<PendingPatch>,
     running: Option<Expected>,
     timeouts: Timeouts,
     reached_at: Option<SocketAddr>,
@@ -81,6 +84,7 @@ impl ReleaseCache {
     fn ready(&self, view: &View, device: &DeviceState, job: &Job) -> Result<Option<ReadyJob>> {
         let running =
             device.observations.release.as_ref().map(|id| self.expected(view, device, id, None));
+        let mut patch = None;
         let operation = match &job.work {
             Work::Reset => Operation::Reset,
             Work::Heal(domains) => Operation::Heal(domains.clone()),
@@ -90,8 +94,18 @@ impl ReleaseCache {
                 let data = view.store.data_package(device.number, release)?.map(Arc::new);
                 let expected = self.expected(view, device, release, data.as_deref())?;
                 let Some((package, expected)) = package.zip(expected) else { return Ok(None) };
+                if let Some(running) = &device.observations.release {
+                    patch = self.patches.get(view, running, &package)?;
+                }
                 let attempt = job.attempt();
-                Operation::Update(Update { package, data, expected, attempt, soak: *soak })
+                Operation::Update(Update {
+                    package,
+                    patch: None,
+                    data,
+                    expected,
+                    attempt,
+                    soak: *soak,
+                })
             }
         };
         Ok(Some(ReadyJob {
@@ -102,6 +116,7 @@ impl ReleaseCache {
             has_lapsed: job.has_lapsed(&view.moment),
             cursor: view.store.cursor(device.number)?.unwrap_or_default(),
             operation,
+            patch,
             running: running.transpose()?.flatten(),
             timeouts: job.timeouts,
             reached_at: device.observations.reached_at,
@@ -184,11 +199,14 @@ impl ReadyJob {
     }
 
     pub(super) async fn carry_out(
-        self,
+        mut self,
         shared: &Shared,
         mailbox: &Mailbox,
         worker: &Worker,
     ) -> Outcome {
+        if let (Operation::Update(update), Some(patch)) = (&mut self.operation, &self.patch) {
+            update.patch = patch.clone().compute().await;
+        }
         let enrolment = mailbox.enrolment();
         let mut peers = Peers::default();
         // If the lookup fails, the device may still be where it was last heard from.

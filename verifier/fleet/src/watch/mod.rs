@@ -13,6 +13,7 @@ mod dispatcher;
 pub(super) mod examination;
 pub(super) mod job;
 mod mailbox;
+mod patches;
 mod peers;
 mod planner;
 mod poller;

@@ -134,7 +134,7 @@ impl View<'_> {
     /// Fails unless some release has a vault that serves `pd`. A mistyped name would otherwise
     /// leave a secret that no device ever gets.
     fn check_served(&self, pd: &str) -> Result<()> {
-        for release in self.policy()?.releases.iter().rev() {
+        for release in self.policy()?.releases.values().rev() {
             let reference = self.store.reference(&release.id)?;
             if reference.is_some_and(|r| r.vault().is_some_and(|vault| vault.serves(pd))) {
                 return Ok(());

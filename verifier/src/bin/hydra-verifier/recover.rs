@@ -7,10 +7,10 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use hydra_files::typed::printable;
-use hydra_files::{DataPackage, DeviceFile, terminal};
+use hydra_files::{DataPackage, DeviceFile, Package, terminal};
 use hydra_verifier::fleet::model::Work;
 use hydra_verifier::fleet::{Database, JobRequest, Selection, SignedRelease};
-use hydra_verifier::recovery::{Effect, Operation, Update as UpdateOperation};
+use hydra_verifier::recovery::{Effect, Operation, Patch, Update as UpdateOperation};
 use hydra_verifier::text::count;
 
 use crate::arguments::{DeviceArguments, ReleaseArguments, Soak, load};
@@ -165,7 +165,10 @@ impl Update {
         let given = data.as_ref().map(|data| data.parts(reference)).unwrap_or_default();
         let own = reference.read_per_device_bytes(&file.data, path, &given)?;
         let expected = reference.personalised(&own).expect("each part was read in its size");
+        let running = Package::beside(&file.reference, &device.reference);
+        let patch = running.map(|running| Patch::new(&running.image, &release.package.image));
         let operation = Operation::Update(UpdateOperation {
+            patch: patch.map(Arc::new),
             package: release.package.clone().into(),
             data: data.map(Arc::new),
             expected: Arc::new(expected).into(),
@@ -181,6 +184,11 @@ impl Update {
             && let Err(error) = DeviceFile::point_at(path, new_reference, new_data)
         {
             warn(format!("the device file still describes what the device ran before: {error}"));
+        }
+        if outcome.effect == Effect::Done
+            && let Err(error) = release.package.save_beside(&file.reference, reference)
+        {
+            warn(format!("the next update will send more than it needs to: {error}"));
         }
         targets.options.report(&outcome)
     }

@@ -15,7 +15,7 @@ use hydra_block::backup::Backup;
 use hydra_block::layout::partition_table;
 use hydra_block::{PARTITION_TABLE, SECTOR};
 use hydra_evidence::commands::{COPY_SECTORS, store_sectors};
-use hydra_files::{Package, Reference};
+use hydra_files::{DeviceFile, Package, Reference};
 use hydra_recovery::DataArea;
 use hydra_recovery::card::{
     ANCHOR, AREA, Anchor, COUNTER, FALLBACK_NOTE, FILES, Record, SLOTS, STATES, State, TRIED,
@@ -74,7 +74,8 @@ impl Card {
     /// Writes the card, after reading and checking all inputs.
     pub fn run(&self) -> Result<OldVault> {
         let reference = Reference::load(&self.release.join("reference.bin"))?;
-        let Package { signed, image } = Package::load(&self.release, &reference)?;
+        let package = Package::load(&self.release, &reference)?;
+        let Package { signed, image } = &package;
         let key = public_key(&self.certificate)?;
         let manifest = &signed.manifest;
         let release = self.release.display();
@@ -97,10 +98,15 @@ impl Card {
         boot_script(&self.commands(&scripts, &board, Placement::Whole)?)?;
         let state = State::new(manifest).encode();
 
+        // The copy only lets the first update be a patch, so the card is made even without it.
+        if let Ok(file) = DeviceFile::load(&self.device) {
+            let _ = package.save_beside(&file.reference, &reference);
+        }
+
         // With the release in both slots, U-Boot has one to start if the other is damaged.
         let pieces: [(u64, &[u8]); _] = [
-            (SLOTS[0], &image),
-            (SLOTS[1], &image),
+            (SLOTS[0], image),
+            (SLOTS[1], image),
             (ANCHOR, &anchor.encode()),
             (STATES[0], &state),
             (STATES[1], &state),

@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use hkdf::Hkdf;
-use hydra_files::{DeviceFile, PerDeviceBytes, PerDeviceRange, Reference, key, part_files};
+use hydra_files::{
+    DeviceFile, Package, PerDeviceBytes, PerDeviceRange, Reference, key, part_files,
+};
 use hydra_identity::{Settings, specified};
 use hydra_protocol::{DeviceKey, Platform};
 use sha2::Sha256;
@@ -40,7 +42,7 @@ pub enum Outcome {
 
 /// The settings of `hydra-image provision`.
 pub struct Provisioning {
-    /// The release's folder. Only its reference is read.
+    /// The release's folder. Only its reference is read, and its image if that is signed.
     pub release: PathBuf,
     /// The folder of devices.
     pub out: PathBuf,
@@ -106,6 +108,9 @@ impl Provisioning {
 
         if Reference::load(&self.out.join(&shared)).is_err() {
             reference.save(&self.out.join(&shared))?;
+        }
+        if let Ok(package) = Package::load(&self.release, &reference) {
+            package.save_beside(&self.out.join(&shared), &reference)?;
         }
         planned
             .iter()

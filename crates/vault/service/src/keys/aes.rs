@@ -1,10 +1,13 @@
 //! AES in GCM, with a nonce that the vault chooses.
 
+use alloc::vec;
 use alloc::vec::Vec;
 
 use aes_gcm::KeyInit;
+use aes_gcm::aead::array::typenum::Unsigned;
 use aes_gcm::aead::consts::U12;
-use aes_gcm::aead::{Aead, Payload};
+use aes_gcm::aead::inout::InOutBuf;
+use aes_gcm::aead::{Aead, AeadInOut, Payload};
 use hkdf::HkdfExtract;
 use hydra_vault_client::Error;
 use sha2::Sha256;
@@ -41,15 +44,21 @@ impl<C> Aes<C> {
     }
 }
 
-impl<C: Aead<NonceSize = U12> + Send + Sync> Key for Aes<C> {
+impl<C: AeadInOut<NonceSize = U12> + Send + Sync> Key for Aes<C> {
     fn is_private(&self) -> bool {
         true
     }
 
     fn encrypt(&self, msg: &[u8], aad: &[u8], random: &mut Random) -> Bytes {
         let nonce = self.nonce(msg, aad, random);
-        let sealed = self.cipher.encrypt(&nonce.into(), Payload { msg, aad });
-        Ok([&nonce, &sealed.map_err(|_| Error::TooLong)?[..]].concat())
+        let mut sealed = vec![0; nonce.len() + msg.len() + C::TagSize::USIZE];
+        let (head, rest) = sealed.split_at_mut(nonce.len());
+        let (body, tail) = rest.split_at_mut(msg.len());
+        let buffers = InOutBuf::new(msg, body).or(Err(Error::TooLong))?;
+        let tag = self.cipher.encrypt_inout_detached(&nonce.into(), aad, buffers);
+        head.copy_from_slice(&nonce);
+        tail.copy_from_slice(&tag.or(Err(Error::TooLong))?);
+        Ok(sealed)
     }
 
     fn decrypt(&self, ciphertext: &[u8], aad: &[u8], _: &mut Random) -> Bytes {

@@ -2,7 +2,7 @@
 
 use hydra_vault_client::{Error, Flags};
 use p256::ecdsa::signature::Signer;
-use p256::ecdsa::signature::hazmat::{PrehashSigner, PrehashVerifier};
+use p256::ecdsa::signature::hazmat::PrehashVerifier;
 use p256::ecdsa::{self, Signature};
 use p256::pkcs8::{DecodePrivateKey, DecodePublicKey};
 use x509_cert::AlgorithmIdentifier;
@@ -47,8 +47,7 @@ impl Key for P256 {
 
     fn sign(&self, message: &[u8], flags: Flags, _: &mut Random) -> Bytes {
         allow(flags, Flags::DIGEST | Flags::FIXED)?;
-        let signature = self.0.private()?.sign_prehash(&digest(message, flags)?);
-        let signature: Signature = signature.map_err(|_| Error::BadRequest)?;
+        let signature = hydra_crypto::sign_p256(self.0.private()?, &digest(message, flags)?);
         let is_fixed = flags.has(Flags::FIXED);
         Ok(if is_fixed { signature.to_vec() } else { signature.to_der().as_bytes().into() })
     }

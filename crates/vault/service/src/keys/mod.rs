@@ -3,6 +3,7 @@
 mod aes;
 mod curves;
 mod mldsa;
+mod padding;
 mod rsa;
 
 pub use self::rsa::{modulus_bits, stored_form};

@@ -1,5 +1,6 @@
 //! RSA. Every private operation is blinded, and only OAEP decrypts.
 
+use hydra_crypto::RsaSigner;
 use hydra_vault_client::{Error, Flags, Kind};
 use rsa::pkcs1::{DecodeRsaPrivateKey, DecodeRsaPublicKey, EncodeRsaPrivateKey};
 use rsa::pkcs8::{DecodePrivateKey, DecodePublicKey};
@@ -10,6 +11,7 @@ use x509_cert::AlgorithmIdentifier;
 use x509_cert::der::Any;
 use x509_cert::der::oid::db::rfc5912;
 
+use super::padding::{SHA256_INFO, pkcs1, pss};
 use super::{Bytes, Key, Pair, allow, digest};
 use crate::random::Random;
 
@@ -28,7 +30,7 @@ pub fn stored_form(key: &PrivateKey) -> Bytes {
     Ok(key.to_pkcs1_der().map_err(|_| Error::BadKey)?.as_bytes().into())
 }
 
-pub struct Rsa(Pair<PrivateKey, PublicKey>);
+pub struct Rsa(Pair<RsaSigner, PublicKey>);
 
 impl Rsa {
     pub fn parse(bits: u32, bytes: &[u8]) -> Option<Self> {
@@ -40,7 +42,8 @@ impl Rsa {
         let private = private.or_else(|| PrivateKey::from_pkcs8_der(bytes).ok());
         let bare = || PublicKey::from_pkcs1_der(bytes).ok();
         let public = || PublicKey::from_public_key_der(bytes).ok().or_else(bare);
-        let pair = Pair::new(private, PrivateKey::to_public_key, public)?;
+        let pair =
+            Pair::new(private.map(RsaSigner::new), |signer| signer.key.to_public_key(), public)?;
         (pair.public.n().bit_width() == bits).then_some(Self(pair))
     }
 }
@@ -85,22 +88,16 @@ impl Key for Rsa {
 
     fn sign(&self, message: &[u8], flags: Flags, random: &mut Random) -> Bytes {
         let padding = Padding::of(message, flags)?;
-        let key = self.0.private()?;
-        let signature = match padding {
-            Padding::Pkcs1(digest) => {
-                key.pkcs1v15_sign_prehash_with_rng::<Sha256, _>(random, &digest)
-            }
-            Padding::Pkcs1Only => {
-                key.sign_with_rng(random, Pkcs1v15Sign::new_unprefixed(), message)
-            }
-            Padding::Pss(digest) => key.pss_sign_prehash_with_rng::<Sha256, _>(random, &digest),
-            Padding::Pss384 => key.pss_sign_prehash_with_rng::<Sha384, _>(random, message),
-            Padding::Pss512 => key.pss_sign_prehash_with_rng::<Sha512, _>(random, message),
+        let signer = self.0.private()?;
+        let length = self.0.public.size();
+        let padded = match padding {
+            Padding::Pkcs1(digest) => pkcs1(&[SHA256_INFO, &digest].concat(), length)?,
+            Padding::Pkcs1Only => pkcs1(message, length)?,
+            Padding::Pss(digest) => pss::<Sha256>(&digest, length, random),
+            Padding::Pss384 => pss::<Sha384>(message, length, random),
+            Padding::Pss512 => pss::<Sha512>(message, length, random),
         };
-        signature.map_err(|error| match error {
-            rsa::Error::MessageTooLong => Error::TooLong,
-            _ => Error::BadKey,
-        })
+        signer.sign(&padded, random).ok_or(Error::BadKey)
     }
 
     fn verify(&self, message: &[u8], signature: &[u8], flags: Flags) -> Result<bool, Error> {
@@ -122,7 +119,7 @@ impl Key for Rsa {
 
     fn decrypt(&self, ciphertext: &[u8], label: &[u8], random: &mut Random) -> Bytes {
         let padding = Oaep::<Sha256>::new_with_label(label);
-        let key = self.0.private()?;
+        let key = &self.0.private()?.key;
         key.decrypt_blinded(random, padding, ciphertext).map_err(|_| Error::BadCiphertext)
     }
 }

@@ -86,10 +86,10 @@ impl Snapshot {
         let mut jobs = view.store.jobs(&numbers)?;
         let mut keys = view.store.keys(&numbers)?;
         let mut secrets = view.store.secrets(&numbers)?;
-        let retired = view.policy()?.releases.iter().filter(|release| release.retired.is_some());
+        let retired = view.policy()?.releases.values().filter(|release| release.retired.is_some());
         let mut snapshot = Self {
             rollout: view.store.rollouts()?.pop(),
-            known: view.policy()?.releases.iter().map(|release| release.id.clone()).collect(),
+            known: view.policy()?.releases.values().map(|release| release.id.clone()).collect(),
             retired: retired.map(|release| release.id.clone()).collect(),
             ..Self::default()
         };

@@ -61,8 +61,8 @@ impl History {
             None => {
                 let group = edit.group(GROUP)?;
                 let id = device.id.clone();
-                let mut new = DeviceState::new(id, group, Platform::Simulator, device.generation);
-                new.number = edit.store.add_device(&new, &device.key)?;
+                let new = DeviceState::new(id, group, Platform::Simulator, device.generation);
+                let new = edit.store.add_devices(vec![(new, &device.key)])?.remove(0);
                 edit.update(&new, |transition, _| transition.enrol()).map(drop)
             }
         };

@@ -34,12 +34,27 @@ impl Tables<'_> {
 
     /// Returns the device with this id, whatever its case.
     pub fn find_device(&self, id: &str) -> Result<Option<DeviceState>> {
+        Ok(self.find_devices(&[id])?.pop().flatten())
+    }
+
+    /// Does what [`Self::find_device`] does, for each of these ids.
+    pub fn find_devices(&self, ids: &[&str]) -> Result<Vec<Option<DeviceState>>> {
+        let numbers = self.numbers_of(ids)?;
+        let found = self.devices(&Vec::from_iter(numbers.iter().flatten().copied()))?;
+        let mut found: HashMap<_, _> = found.into_iter().map(|one| (one.number, one)).collect();
+        Ok(numbers.into_iter().map(|number| found.remove(&number?)).collect())
+    }
+
+    pub(super) fn numbers_of(&self, ids: &[&str]) -> Result<Vec<Option<i64>>> {
+        let ids = Vec::from_iter(ids.iter().map(|id| id.to_ascii_lowercase()));
         // No id contains a NUL, and PostgreSQL refuses text that does.
-        if id.contains('\0') {
-            return Ok(None);
-        }
-        let query = "SELECT number FROM devices WHERE lower(id) = $1";
-        Ok(self.devices(&self.sql.column(query, values![id.to_ascii_lowercase()])?)?.pop())
+        let list =
+            Value::List(ids.iter().filter(|id| !id.contains('\0')).map(Into::into).collect());
+        let query =
+            format!("SELECT lower(id), number FROM devices WHERE lower(id) {}", self.sql.among(1));
+        let rows = self.sql.rows(&query, &[list], |row| Ok((row.get()?, row.get()?)))?;
+        let numbers = HashMap::<String, i64>::from_iter(rows);
+        Ok(ids.iter().map(|id| numbers.get(id).copied()).collect())
     }
 
     /// Returns the devices that exist, in the order of `numbers`. Findings are sorted oldest first.

@@ -22,14 +22,25 @@ pub enum Surplus {
 }
 
 impl Tables<'_> {
-    pub fn add_event(&self, device: i64, event: &NewEvent) -> Result<()> {
-        let NewEvent { time, kind, verdict, text, pages, by } = event;
-        let verdict = verdict.map(Word);
-        self.sql.run(
-            "INSERT INTO events (device, time, kind, verdict, text, pages, operator, watched_ms)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
-            values![device, time, Word(kind), verdict, text, Json(pages), by, self.watched_ms],
-        )
+    /// Adds events in order, each to the history of the device with its number.
+    pub fn add_events<'e>(&self, events: impl Iterator<Item = (i64, &'e NewEvent)>) -> Result<()> {
+        let mut all = Vec::new();
+        for (device, NewEvent { time, kind, verdict, text, pages, by }) in events {
+            let verdict = verdict.map(Word);
+            all.extend_from_slice(values![
+                device,
+                time,
+                Word(kind),
+                verdict,
+                text,
+                Json(pages),
+                by,
+                self.watched_ms
+            ]);
+        }
+        let head =
+            "INSERT INTO events (device, time, kind, verdict, text, pages, operator, watched_ms)";
+        self.sql.insert((head, ""), 8, &all)
     }
 
     /// Reads events, from the newest back.

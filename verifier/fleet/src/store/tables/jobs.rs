@@ -66,6 +66,11 @@ impl Tables<'_> {
         Ok(packages?.pop())
     }
 
+    pub fn has_package(&self, release: &str) -> Result<bool> {
+        let query = "SELECT release FROM packages WHERE release = $1";
+        Ok(!self.sql.rows(query, values![release], |row| row.get::<String>())?.is_empty())
+    }
+
     /// Stores or replaces the signed image of a release that is in the policy.
     pub fn set_package(&self, release: &str, Package { signed, image }: &Package) -> Result<()> {
         self.sql.run(

@@ -12,12 +12,15 @@ use hydra_protocol::DeviceKey;
 use super::Tables;
 use crate::model::{DeviceState, KeySource};
 use crate::store::keyring::Cipher;
-use crate::store::sql::{Json, Sql, values};
+use crate::store::sql::{Json, Sql, malformed, values};
 use crate::store::{KeyDigest, Keyring, StoreError, key_digest};
 
 /// The associated data with which the signing key is encrypted.
 const SIGNING: &str = "signing";
 
+const DIGESTS_PER_QUERY: usize = 64;
+
+#[derive(Clone)]
 pub enum KeyUse {
     Unknown,
     /// The device with this id has the key.
@@ -67,20 +70,36 @@ impl Tables<'_> {
         Ok(self.cipher()?.open(SIGNING, stored).ok_or_else(|| damaged("the signing key"))?)
     }
 
-    /// Adds a device that has no observations yet, and returns its new number.
-    pub fn add_device(&self, device: &DeviceState, key: &DeviceKey) -> Result<i64> {
-        let DeviceState { id, group, platform, generation, .. } = device;
-        let address = device.address.as_ref().map(Address::to_string);
-        let sealed = self.cipher()?.seal(&row_of(id), key.expose())?;
-        let digest = key_digest(key.expose());
-        let statement = format!(
-            "INSERT INTO devices
-                 (id, group_name, platform, address, generation, key, key_digest, changed)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, {}) RETURNING number",
-            self.sql.stamp()
-        );
-        let values = values![id, group, platform.text(), address, generation, sealed, digest];
-        self.sql.value(&statement, values)
+    /// Adds devices that have no observations yet, and returns them with their new numbers.
+    pub fn add_devices(&self, new: Vec<(DeviceState, &DeviceKey)>) -> Result<Vec<DeviceState>> {
+        let cipher = self.cipher()?;
+        let stamp: i64 = self.sql.value(&format!("SELECT {}", self.sql.stamp()), &[])?;
+        let mut all = Vec::new();
+        for (device, key) in &new {
+            let DeviceState { id, group, platform, generation, .. } = device;
+            let address = device.address.as_ref().map(Address::to_string);
+            let sealed = cipher.seal(&row_of(id), key.expose())?;
+            let digest = key_digest(key.expose());
+            all.extend_from_slice(values![
+                id,
+                group,
+                platform.text(),
+                address,
+                generation,
+                sealed,
+                digest,
+                stamp
+            ]);
+        }
+        let head = "INSERT INTO devices
+                    (id, group_name, platform, address, generation, key, key_digest, changed)";
+        self.sql.insert((head, ""), 8, &all)?;
+        let numbers =
+            self.numbers_of(&Vec::from_iter(new.iter().map(|(device, _)| &*device.id)))?;
+        let numbered = |((device, _), number): (_, Option<i64>)| {
+            Ok(DeviceState { number: number.ok_or_else(malformed)?, ..device })
+        };
+        new.into_iter().zip(numbers).map(numbered).collect()
     }
 
     /// Returns the keys of these devices. A damaged key is an error for its own device only.
@@ -115,15 +134,35 @@ impl Tables<'_> {
     }
 
     pub fn key_use(&self, key: &DeviceKey) -> Result<KeyUse> {
-        let query = "SELECT (SELECT count(*) FROM spent_keys WHERE digest = $1),
-                            (SELECT id FROM devices WHERE key_digest = $1)";
-        let mut uses = self.sql.rows(query, values![key_digest(key.expose())], |row| {
-            Ok(match (row.get()?, row.get()?) {
-                (true, _) => Some(KeyUse::Spent),
-                (false, holder) => Option::map(holder, KeyUse::Held),
-            })
-        })?;
-        Ok(uses.pop().flatten().unwrap_or(KeyUse::Unknown))
+        Ok(self.key_uses(&[key])?.remove(0))
+    }
+
+    pub fn key_uses(&self, keys: &[&DeviceKey]) -> Result<Vec<KeyUse>> {
+        let digests = Vec::from_iter(keys.iter().map(|key| key_digest(key.expose())));
+        let mut uses = HashMap::<KeyDigest, _>::new();
+        // SQLite's lists cannot hold bytes, so each digest is a parameter. Only two sizes of
+        // statement are used, because each is prepared and cached.
+        let (many, rest) = digests.as_chunks::<DIGESTS_PER_QUERY>();
+        for some in many.iter().map(|some| &some[..]).chain(rest.chunks(1)) {
+            let list = Vec::from_iter((1..=some.len()).map(|n| format!("${n}"))).join(",");
+            let query = format!(
+                "SELECT key_digest, id FROM devices WHERE key_digest IN ({list})
+                 UNION ALL SELECT digest, NULL FROM spent_keys WHERE digest IN ({list})"
+            );
+            let values = Vec::from_iter(some.iter().map(Into::into));
+            self.sql.each(&query, &values, &mut |mut row| {
+                let known = uses.entry(row.get()?);
+                match row.get()? {
+                    Some(holder) => _ = known.or_insert(KeyUse::Held(holder)),
+                    None => _ = known.insert_entry(KeyUse::Spent),
+                }
+                Ok(())
+            })?;
+        }
+        Ok(digests
+            .iter()
+            .map(|digest| uses.get(digest).cloned().unwrap_or(KeyUse::Unknown))
+            .collect())
     }
 
     /// Returns `text` without any key that the fleet has or had. Other hex, such as digests, stays.

@@ -1,7 +1,7 @@
 //! The rows of `ledger`, which lists the changes that a restore must not undo. The code that makes
 //! such a change adds its entry in the same transaction.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
 
@@ -55,16 +55,24 @@ impl Tables<'_> {
         })
     }
 
-    /// Returns when a release was retired, if that is the last that the ledger says of the release.
-    pub fn logged_retirement(&self, release: &str) -> Result<Option<Time>> {
-        let query = "SELECT entry FROM ledger WHERE entry LIKE $1 OR entry LIKE $2
-                     ORDER BY number DESC LIMIT 1";
-        let pattern = |kind: &str| format!(r#"{{"{kind}":{{"release":"{release}"%"#);
-        let patterns = values![pattern("retirement"), pattern("release_forgotten")];
-        Ok(match self.sql.rows(query, patterns, |row| row.json())?.pop() {
-            Some(Change::Retirement { since, .. }) => since,
-            _ => None,
-        })
+    /// Returns when each release was retired, if that is the last that the ledger says of it.
+    pub fn logged_retirements(&self) -> Result<HashMap<String, Time>> {
+        let query = "SELECT entry FROM ledger WHERE entry LIKE $1 OR entry LIKE $2 ORDER BY number";
+        let [retired, forgotten] =
+            ["retirement", "release_forgotten"].map(|k| format!(r#"{{"{k}":%"#));
+        let mut retirements = HashMap::new();
+        for change in self.sql.rows(query, values![retired, forgotten], |row| row.json())? {
+            match change {
+                Change::Retirement { release, since: Some(since) } => {
+                    retirements.insert(release, since);
+                }
+                Change::Retirement { release, .. } | Change::ReleaseForgotten { release } => {
+                    retirements.remove(&release);
+                }
+                _ => {}
+            }
+        }
+        Ok(retirements)
     }
 
     pub(super) fn device_id(&self, number: i64) -> Result<String> {
@@ -96,15 +104,9 @@ impl Tables<'_> {
         })
     }
 
-    /// Notes the releases and the assignments that have gone out of use, or have come back.
+    /// Notes the releases that were removed, and the assignments that have gone or come back.
     pub(super) fn note_policy(&self, old: &Policy, new: &Policy) -> Result<()> {
-        for release in &new.releases {
-            if old.release(&release.id).map(|old| old.retired) != Some(release.retired) {
-                let since = release.retired;
-                self.note(Change::Retirement { release: release.id.clone(), since })?;
-            }
-        }
-        for release in old.releases.iter().filter(|release| new.release(&release.id).is_none()) {
+        for release in old.releases.values().filter(|release| new.release(&release.id).is_none()) {
             let since: Time = release.retired.unwrap_or(release.added);
             self.note(Change::Retirement { release: release.id.clone(), since: Some(since) })?;
             self.note(Change::ReleaseForgotten { release: release.id.clone() })?;

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use anyhow::Result;
 
 use super::Tables;
-use crate::model::{Assignee, Assignment, Policy, Release};
+use crate::model::{Assignee, Assignment, Change, Policy, Release};
 use crate::store::sql::{Json, Row, values};
 
 impl Tables<'_> {
@@ -26,6 +26,7 @@ impl Tables<'_> {
             })
         })?;
         let groups = self.sql.column("SELECT name FROM groups", &[])?;
+        let releases = releases.into_iter().map(|release| (release.id.clone(), release)).collect();
         let mut policy = Policy { releases, groups, ..Policy::default() };
         let query = "SELECT device, group_name, number, release FROM assignments";
         self.sql.each(query, &[], &mut |mut row| {
@@ -41,23 +42,38 @@ impl Tables<'_> {
         Ok(policy)
     }
 
+    pub fn add_group(&self, name: &str) -> Result<()> {
+        self.sql.run("INSERT INTO groups VALUES ($1)", values![name])
+    }
+
+    /// Writes a release, if it differs from the stored one.
+    pub fn update_release(&self, old: Option<&Release>, release: &Release) -> Result<()> {
+        if old == Some(release) {
+            return Ok(());
+        }
+        if old.map(|old| old.retired) != Some(release.retired) {
+            self.note(Change::Retirement { release: release.id.clone(), since: release.retired })?;
+        }
+        let Release { id, name, bytes, added, retired, .. } = release;
+        let Release { not_measured, unmeasured_code, assumptions, .. } = release;
+        self.sql.run(
+            "INSERT INTO releases (id, name, bytes, added, retired, unmeasured_code, not_measured, assumptions)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT (id) DO UPDATE
+             SET name = $2, bytes = $3, retired = $5, unmeasured_code = $6, not_measured = $7, assumptions = $8",
+            values![id, name, bytes, added, retired, Json(unmeasured_code), Json(not_measured), Json(assumptions)],
+        )
+    }
+
     /// Writes what differs between two policies. A removed release loses its reference and package.
     pub fn update_policy(&self, old: &Policy, new: &Policy) -> Result<()> {
-        self.note_policy(old, new)?;
         let sql = &self.sql;
-        for release in new.releases.iter().filter(|release| !old.releases.contains(release)) {
-            let Release { id, name, bytes, added, retired, .. } = release;
-            let Release { not_measured, unmeasured_code, assumptions, .. } = release;
-            sql.run(
-                "INSERT INTO releases (id, name, bytes, added, retired, unmeasured_code, not_measured, assumptions)
-                 VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT (id) DO UPDATE
-                 SET name = $2, bytes = $3, retired = $5, unmeasured_code = $6, not_measured = $7, assumptions = $8",
-                values![id, name, bytes, added, retired, Json(unmeasured_code), Json(not_measured), Json(assumptions)],
-            )?;
+        for release in new.releases.values() {
+            self.update_release(old.release(&release.id), release)?;
         }
+        self.note_policy(old, new)?;
         let known: HashSet<_> = old.groups.iter().collect();
         for group in new.groups.iter().filter(|group| !known.contains(group)) {
-            sql.run("INSERT INTO groups VALUES ($1)", values![group])?;
+            self.add_group(group)?;
         }
         for (assignee, release) in old.withdrawn.difference(&new.withdrawn) {
             let (device, group) = columns(assignee);
@@ -73,16 +89,17 @@ impl Tables<'_> {
                 values![release, device, group],
             )?;
         }
-        let removed = old.releases.iter().filter(|release| new.release(&release.id).is_none());
+        let removed = old.releases.values().filter(|release| new.release(&release.id).is_none());
         let [old, new] = [old, new].map(assignments);
         for (_, assignment) in old.difference(&new) {
             sql.run("DELETE FROM assignments WHERE number = $1", values![assignment.number])?;
         }
+        let mut added = Vec::new();
         for (assignee, Assignment { number, release }) in new.difference(&old) {
             let (device, group) = columns(assignee);
-            let values = values![number, release, device, group];
-            sql.run("INSERT INTO assignments VALUES ($1, $2, $3, $4)", values)?;
+            added.extend_from_slice(values![number, release, device, group]);
         }
+        sql.insert(("INSERT INTO assignments", ""), 4, &added)?;
         for release in removed {
             sql.run("DELETE FROM packages WHERE release = $1", values![&release.id])?;
             sql.run("DELETE FROM reference_files WHERE release = $1", values![&release.id])?;
