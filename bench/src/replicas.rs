@@ -46,9 +46,9 @@ pub fn measure(programs: &Path, Results { table, .. }: &mut Results) -> Result<(
     }
     let plain = mean(1, IGNORE_PACKETS)?;
     table.count("A packet of 256 bytes through the plain gateway, instructions", plain);
-    for copies in [2, 3] {
-        let added = mean(copies, IGNORE_PACKETS)? - plain;
-        table.count(format!("What {copies} copies add to that"), added);
+    for (copies, limit) in [2, 3].into_iter().zip(crate::arch::limits().packets) {
+        let measure = format!("Through {copies} copies, as a multiple of that");
+        table.add(measure, mean(copies, IGNORE_PACKETS)? / plain, Unit::Ratio, limit);
     }
 
     let gateway = build(3, IGNORE_PACKETS)?;

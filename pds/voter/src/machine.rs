@@ -11,7 +11,7 @@ use hydra_microkit::{
 };
 use hydra_protocol::{Faults, MAX_COPIES};
 use hydra_voter::{
-    Arrival, Exit, Machine, Message, Page, Place, Registers, Resume, Rights, Syscall,
+    Arrival, Exit, Lines, Machine, Message, Page, Place, Registers, Resume, Rights, Syscall,
 };
 
 /// The replicated domain's own endpoint and reply object, which the voter has taken over.
@@ -29,6 +29,7 @@ pub struct Sel4 {
     replies: [u64; MAX_COPIES],
     running: u8,
     windows: [u64; MAX_COPIES],
+    seen: u64,
 }
 
 impl Sel4 {
@@ -39,6 +40,7 @@ impl Sel4 {
             replies: core::array::from_fn(|copy| FIRST_REPLY_SLOT + copy as u64),
             running: (1 << settings.copies) - 1,
             windows: settings.windows.map(Into::into),
+            seen: settings.seen.get(),
         }
     }
 
@@ -59,12 +61,12 @@ impl Sel4 {
         None
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn window(&self, place: Place) -> Window {
         let (start, page) = match place {
             Place::Copy(copy, page) => (self.windows[copy], page),
             Place::Release(page) => (self.settings.release.get(), page),
-            Place::Seen(page) => (self.settings.seen.get(), page),
+            Place::Seen(page) => (self.seen, page),
             Place::Shared(page) => {
                 let area = self.settings.area(page).expect("the page exists");
                 (area.shared.get(), page - area.numbers().start)
@@ -165,8 +167,14 @@ impl Machine for Sel4 {
         }
     }
 
+    #[inline(always)]
     fn words(&self, place: Place) -> &[AtomicU64; PAGE / 8] {
         self.window(place).words(0)
+    }
+
+    #[inline(always)]
+    fn compare(&self, one: Place, other: Place) -> Lines {
+        Lines(compare(self.window(one), self.window(other)))
     }
 
     #[inline(never)]
@@ -190,6 +198,11 @@ impl Machine for Sel4 {
     fn post(&mut self, faults: &Faults) {
         self.shared_faults.post(faults);
     }
+}
+
+#[inline(never)]
+fn compare(one: Window, other: Window) -> u16 {
+    one.compare(other, 0)
 }
 
 fn child(copy: usize) -> Child {

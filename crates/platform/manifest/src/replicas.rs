@@ -110,7 +110,8 @@ impl Replicas {
     }
 
     pub fn area(&self, page: usize) -> Option<&Area> {
-        self.areas.items().iter().find(|area| area.numbers().contains(&page))
+        // The voter mostly asks for shared pages, whose areas come last.
+        self.areas.items().iter().rfind(|area| area.numbers().contains(&page))
     }
 
     pub fn page_at(&self, address: u64) -> Option<usize> {

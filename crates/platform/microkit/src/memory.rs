@@ -161,6 +161,16 @@ impl Window {
         unsafe { copy_page(from.cast(), to.cast_mut().cast()) }
     }
 
+    /// Compares page `index` with that of another window. Returns a bit for each sixteenth in which
+    /// they differ. The lowest bit is for the last.
+    #[inline]
+    pub fn compare(self, other: Self, index: usize) -> u16 {
+        // SAFETY: Both are whole pages.
+        unsafe {
+            arch::compare_pages(self.0[index].as_ptr().cast(), other.0[index].as_ptr().cast())
+        }
+    }
+
     /// Flushes the instruction caches, so that code runs from page `index` as it is now.
     pub fn unify_caches(self, index: usize) {
         let start = self.0[index].as_ptr() as u64;

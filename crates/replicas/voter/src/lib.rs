@@ -25,7 +25,7 @@ mod upkeep;
 mod words;
 
 pub use machine::{Arrival, Exit, Machine, Message, Place, Registers, Resume, Rights, Syscall};
-pub use words::Page;
+pub use words::{Lines, Page};
 
 use core::convert::Infallible;
 

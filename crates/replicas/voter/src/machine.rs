@@ -4,7 +4,8 @@ use core::sync::atomic::AtomicU64;
 
 use hydra_protocol::{Faults, PAGE};
 
-use crate::Page;
+use crate::words::same;
+use crate::{Lines, Page};
 
 /// The number of a message's words that travel in registers. The rest are in the IPC buffer.
 pub(crate) const IN_REGISTERS: usize = 4;
@@ -33,7 +34,7 @@ pub enum Exit {
 }
 
 /// A system call's registers, which are overwritten with its results.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Eq)]
 pub struct Syscall {
     /// seL4's number for the system call.
     pub number: i64,
@@ -47,6 +48,19 @@ pub struct Syscall {
     pub pc: u64,
     /// Other registers, which must be restored unchanged.
     pub kept: [u64; 2],
+}
+
+/// The derived comparison would call `memcmp`, which goes byte by byte.
+impl PartialEq for Syscall {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        let single = |&Self { number, slot, info, destination, pc, words: _, kept: _ }: &Self| {
+            [number as u64, slot, info, destination, pc]
+        };
+        same(&single(self), &single(other))
+            && same(&self.words, &other.words)
+            && same(&self.kept, &other.kept)
+    }
 }
 
 pub enum Resume<'a> {
@@ -132,6 +146,8 @@ pub trait Machine {
 
     fn set_rights(&mut self, copy: usize, page: usize, rights: Rights);
     fn words(&self, place: Place) -> &[AtomicU64; PAGE / 8];
+    /// Returns the lines in which two pages differ.
+    fn compare(&self, one: Place, other: Place) -> Lines;
     fn read(&self, place: Place, to: &mut Page);
     fn write(&self, place: Place, from: &Page);
 

@@ -10,7 +10,7 @@ use core::sync::atomic::{Ordering, fence};
 use hydra_protocol::{MAX_COPIES, Symptom};
 
 use crate::sets::Copies;
-use crate::words::{first_difference, merge};
+use crate::words::{Lines, first_difference, merge, same};
 use crate::{Machine, NoMajority, Place, Rights, Voter};
 
 /// The index of the buffer that belongs to no copy.
@@ -110,27 +110,37 @@ impl<M: Machine> Voter<'_, M> {
         // Send the very buffer that was compared, so that a later bit flip in a copy cannot escape.
         let mut next = Some(last);
         while let Some(page) = next {
-            self.vote_on_output(page)?;
-            self.machine.read(Place::Seen(page), &mut self.buffers[SPARE]);
-            let agreed = &self.buffers[self.live.lowest()];
-            merge(self.machine.words(Place::Shared(page)), &self.buffers[SPARE], agreed);
-            self.machine.write(Place::Seen(page), agreed);
+            for line in self.vote_on_output(page)? {
+                let [shared, seen] =
+                    [Place::Shared(page), Place::Seen(page)].map(|place| self.machine.words(place));
+                merge(shared, seen, &self.buffers[self.live.lowest()], line);
+            }
             next = self.writable.take_last(&mut earlier);
         }
         Ok(())
     }
 
-    /// Votes on a shared page, and leaves the agreed bytes in each live copy's buffer.
-    fn vote_on_output(&mut self, page: usize) -> Result<(), NoMajority> {
+    /// Votes on a shared page. Returns the lines that the copies have changed, and leaves the
+    /// agreed bytes of those in each live copy's buffer.
+    fn vote_on_output(&mut self, page: usize) -> Result<Lines, NoMajority> {
         // Setting a copy aside overwrites the buffers, so the remaining copies then vote again.
         loop {
-            match self.vote_on_page(self.live, page) {
-                Some(all) if all == self.live => return Ok(()),
-                majority => {
-                    let address = self.difference(self.live, page);
-                    self.follow_vote(majority, NoMajority::at(address, Symptom::Output))?;
-                }
+            let changed_by =
+                |copy| self.machine.compare(Place::Copy(copy, page), Place::Seen(page));
+            let changed = Lines(self.live.fold(0, |all, copy| all | changed_by(copy).0));
+            for copy in self.live {
+                let words = self.machine.words(Place::Copy(copy, page));
+                changed.for_each(|line| self.buffers[copy].load_line(words, line));
             }
+            let agree = |a: usize, b: usize| {
+                { changed }.all(|line| same(self.buffers[a].line(line), self.buffers[b].line(line)))
+            };
+            if self.live.majority(agree) == Some(self.live) {
+                return Ok(changed);
+            }
+            let majority = self.vote_on_page(self.live, page);
+            let address = self.difference(self.live, page);
+            self.follow_vote(majority, NoMajority::at(address, Symptom::Output))?;
         }
     }
 
@@ -138,7 +148,8 @@ impl<M: Machine> Voter<'_, M> {
     #[inline]
     pub(crate) fn fetch_input(&mut self) {
         if !self.shared_pages().is_empty() {
-            if self.open.count(self.shared_pages()) > MOST_OPEN {
+            let pages = self.shared_pages();
+            if pages.len() > MOST_OPEN && self.open.count(pages) > MOST_OPEN {
                 self.close_shared_pages();
             }
             self.refresh();
@@ -147,22 +158,33 @@ impl<M: Machine> Voter<'_, M> {
 
     /// Rereads the open shared pages until a pass finds no change, so that they are consistent.
     fn refresh(&mut self) {
-        for _ in 0..MOST_PASSES {
+        for pass in 1..=MOST_PASSES {
             let mut pages = self.shared_pages();
             let mut has_changed = false;
             while let Some(page) = self.open.take_last(&mut pages) {
                 fence(Ordering::SeqCst);
-                self.machine.read(Place::Shared(page), &mut self.buffers[SPARE]);
-                self.machine.read(Place::Seen(page), &mut self.buffers[0]);
-                if !self.buffers[SPARE].is_same(&self.buffers[0]) {
+                let changed = self.machine.compare(Place::Shared(page), Place::Seen(page));
+                has_changed |= changed.0 != 0;
+                if changed.0 != 0 && pass == MOST_PASSES {
+                    // No pass will check this one, so read the page in order from its start. A
+                    // queue's entries are then at least as new as its indices.
+                    self.machine.read(Place::Shared(page), &mut self.buffers[SPARE]);
                     self.give_page(page);
-                    has_changed = true;
+                } else {
+                    changed.for_each(|line| self.fetch_line(page, line));
                 }
             }
             if !has_changed || self.settings.has_concurrent_peers == 0 {
                 return;
             }
         }
+    }
+
+    fn fetch_line(&mut self, page: usize, line: usize) {
+        self.buffers[SPARE].load_line(self.machine.words(Place::Shared(page)), line);
+        let give = |place| self.buffers[SPARE].store_line(self.machine.words(place), line);
+        self.live.for_each(|copy| give(Place::Copy(copy, page)));
+        give(Place::Seen(page));
     }
 
     /// Writes the spare buffer to the live copies' versions of a shared page.

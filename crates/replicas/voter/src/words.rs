@@ -15,6 +15,46 @@ impl Page {
     pub(crate) fn is_same(&self, other: &Self) -> bool {
         same(&self.0, &other.0)
     }
+
+    pub(crate) fn line(&self, line: usize) -> &Line {
+        &self.0.as_chunks().0[line]
+    }
+
+    /// Copies one line of a page that others may be writing.
+    #[inline(never)]
+    pub(crate) fn load_line(&mut self, from: &Shared, line: usize) {
+        let words: &[AtomicU64; LINE] = &from.as_chunks().0[line];
+        self.0.as_chunks_mut().0[line] = words.each_ref().map(|word| word.load(Ordering::Relaxed));
+    }
+
+    #[inline(never)]
+    pub(crate) fn store_line(&self, to: &Shared, line: usize) {
+        let words = to.as_chunks::<LINE>().0[line].iter().zip(self.line(line));
+        words.for_each(|(to, word)| to.store(*word, Ordering::Relaxed));
+    }
+}
+
+type Shared = [AtomicU64; PAGE / 8];
+
+/// The words in a sixteenth of a page. Most messages fill only a few such lines, and the voter
+/// copies only the lines that have changed.
+const LINE: usize = PAGE / 8 / 16;
+
+type Line = [u64; LINE];
+
+/// A set of a page's lines, whose lowest bit is for the last. It yields them from the last down.
+#[derive(Clone, Copy)]
+pub struct Lines(pub u16);
+
+impl Iterator for Lines {
+    type Item = usize;
+
+    #[inline]
+    fn next(&mut self) -> Option<usize> {
+        let line = 15_usize.checked_sub(self.0.trailing_zeros() as usize)?;
+        self.0 &= self.0 - 1;
+        Some(line)
+    }
 }
 
 /// Compares two slices of the same length. Unlike `==`, this compiles to wide loads.
@@ -30,18 +70,19 @@ pub fn first_difference(Page(a): &Page, Page(b): &Page) -> Option<usize> {
     Some(word * 8 + bytes.position(|(a, b)| a != b)?)
 }
 
-/// Makes the change from `old` to `new` in a page that a peer may be writing too.
+/// Makes the change from `old` to `new` in a line of a page that a peer may be writing too, and
+/// brings `old` up to date.
 ///
 /// Only changed bytes are touched, and each word changes atomically. The merge runs from the end
 /// down, because a queue's indices usually lie before its entries, and must be written after them.
-pub fn merge(shared: &[AtomicU64; PAGE / 8], Page(old): &Page, Page(new): &Page) {
-    const LINE: usize = 32;
-    let lines = shared.chunks(LINE).zip(old.as_chunks::<LINE>().0).zip(new.as_chunks::<LINE>().0);
-    for ((shared, old), new) in lines.rev().filter(|((_, old), new)| !same(*old, *new)) {
-        for ((word, old), new) in shared.iter().zip(old).zip(new).rev().filter(|((_, a), b)| a != b)
-        {
-            let mask = nonzero_bytes(old ^ new);
+pub fn merge(shared: &Shared, old: &Shared, new: &Page, line: usize) {
+    let [shared, old] = [shared, old].map(|page| &page.as_chunks::<LINE>().0[line]);
+    for ((word, old), new) in shared.iter().zip(old).zip(new.line(line)).rev() {
+        let changes = old.load(Ordering::Relaxed) ^ new;
+        if changes != 0 {
+            let mask = nonzero_bytes(changes);
             word.update(Ordering::Release, Ordering::Relaxed, |now| now & !mask | new & mask);
+            old.store(*new, Ordering::Relaxed);
         }
     }
 }
@@ -63,7 +104,9 @@ mod tests {
         new.0[0] = 0x1111_1111_0000_0100;
         new.0[511] = 0x9111_1111_0000_00ff;
         let shared = [const { AtomicU64::new(0x2222_2222_0000_00ff) }; _];
-        merge(&shared, &old, &new);
+        let seen = old.0.map(AtomicU64::new);
+        Lines(0x8001).for_each(|line| merge(&shared, &seen, &new, line));
+        assert_eq!(seen.map(AtomicU64::into_inner), new.0);
         let [first, second, .., last] = shared.map(AtomicU64::into_inner);
         assert_eq!(
             [first, second, last],

@@ -273,6 +273,49 @@ pub(crate) unsafe fn copy_page(from: *const u8, to: *mut u8) {
     }
 }
 
+/// Compares two pages in about 690 instructions, and may race as [`copy_page`] may. Returns a bit
+/// for each sixteenth in which they differ. The lowest bit is for the last.
+///
+/// # Safety
+/// Both must be readable for a page.
+#[inline(always)]
+pub(crate) unsafe fn compare_pages(one: *const u8, other: *const u8) -> u16 {
+    let mut differing = 0_u64;
+    // SAFETY: 64 loads of 64 bytes stay within each page.
+    unsafe {
+        asm!(
+            ".rept 16",
+            ".irp quarter, 0,1,2,3",
+            "ld1 {{v0.16b-v3.16b}}, [{one}], #64",
+            "ld1 {{v4.16b-v7.16b}}, [{other}], #64",
+            r".if \quarter == 0",
+            "eor v16.16b, v0.16b, v4.16b",
+            ".else",
+            "eor v0.16b, v0.16b, v4.16b",
+            "orr v16.16b, v16.16b, v0.16b",
+            ".endif",
+            "eor v1.16b, v1.16b, v5.16b",
+            "eor v2.16b, v2.16b, v6.16b",
+            "eor v3.16b, v3.16b, v7.16b",
+            "orr v1.16b, v1.16b, v2.16b",
+            "orr v16.16b, v16.16b, v3.16b",
+            "orr v16.16b, v16.16b, v1.16b",
+            ".endr",
+            "umaxp v16.4s, v16.4s, v16.4s",
+            "fmov {any}, d16",
+            "cmp {any}, #1",
+            "adc {differing}, {differing}, {differing}",
+            ".endr",
+            one = inout(reg) one => _, other = inout(reg) other => _,
+            differing = inout(reg) differing, any = out(reg) _,
+            out("v0") _, out("v1") _, out("v2") _, out("v3") _, out("v4") _, out("v5") _,
+            out("v6") _, out("v7") _, out("v16") _,
+            options(nostack, readonly),
+        );
+    }
+    differing as u16
+}
+
 /// Zeroes the stack from `bottom` to the stack pointer, and every register that a call may change.
 ///
 /// Nothing lives below the stack pointer: AArch64 has no red zone, and seL4 keeps nothing there.

@@ -245,6 +245,23 @@ pub(crate) unsafe fn copy_page(from: *const u8, to: *mut u8) {
     }
 }
 
+/// Compares two pages in about 2,100 instructions. Returns a bit for each sixteenth in which they
+/// differ. The lowest bit is for the last.
+///
+/// # Safety
+/// Both must be readable for a page, and aligned.
+#[inline(always)]
+pub(crate) unsafe fn compare_pages(one: *const u8, other: *const u8) -> u16 {
+    use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+    // SAFETY: The caller promises the pages, and atomics may change behind a shared reference.
+    let [one, other] = [one, other].map(|page| unsafe { &*page.cast::<[[AtomicU64; 32]; 16]>() });
+    one.iter().zip(other).fold(0, |differing, (one, other)| {
+        let any =
+            one.iter().zip(other).fold(0, |any, (a, b)| any | a.load(Relaxed) ^ b.load(Relaxed));
+        differing << 1 | u16::from(any != 0)
+    })
+}
+
 /// Zeroes the stack from `bottom` to the stack pointer, and every register that a call may change.
 ///
 /// Nothing lives below the stack pointer: RISC-V has no red zone, and seL4 keeps nothing there.
