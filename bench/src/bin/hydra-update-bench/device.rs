@@ -67,7 +67,10 @@ fn echo_server(mut project: Project) -> Result<Vec<String>> {
         format!(r#"cp '{0}' app.system; cp "$(dirname '{0}')"/*.elf ."#, system.display())
     };
     project.shell(&copy(&old))?;
+    // This system never idles, so HYDRA's driver has only 100 µs at a time. On the host's clock,
+    // QEMU would spend most of that on emulating the switch. Here an instruction takes 1 ns.
     let setup = Setup { ready: "DHCP request finished", ..Setup::default() };
+    let setup = setup.with(&["-icount", "shift=0"]);
     let qemu = project.start("", &format!("--ip {HYDRA_IP}"), setup)?;
     third_party::reach_hydra(&qemu)?;
     project.shell(&copy(&new))?;
@@ -77,7 +80,10 @@ fn echo_server(mut project: Project) -> Result<Vec<String>> {
 
 fn pump(mut project: Project) -> Result<Vec<String>> {
     let example = in_checkout("examples/pump");
-    project.shell(&format!("cp '{}'/* .; mv pump.system app.system; make", example.display()))?;
+    project.shell(&format!(
+        "cp '{}'/* .; mv pump.system app.system; rm attest.toml; make",
+        example.display()
+    ))?;
     let qemu = project.start("[attest.pump]\nfixed = [\"max_flow\"]", "", Setup::default())?;
     std::fs::write(project.update_rig.path("noise"), noise(NEW_BYTES, 0))?;
     for (name, change) in CHANGES {

@@ -10,4 +10,6 @@ mod spec;
 
 pub use compose::{Composition, End, Naming};
 pub use demo::demo_system;
-pub use spec::{ATTEST, Band, Budget, DomainSpec, INSPECTOR, RECOVERY, SPECS, VAULT, holds};
+pub use spec::{
+    ATTEST, Band, Budget, DRIVER, DomainSpec, INSPECTOR, NET, RECOVERY, SPECS, VAULT, holds,
+};

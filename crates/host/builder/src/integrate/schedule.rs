@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use super::application::Application;
 use super::draft::Draft;
 use crate::description::{Element, LEAST_BUDGET};
-use crate::domains::{ATTEST, Band, Budget, DomainSpec, RECOVERY, SPECS, VAULT};
+use crate::domains::{ATTEST, Band, Budget, DRIVER, DomainSpec, NET, RECOVERY, SPECS, VAULT};
 
 /// The highest priority that a domain can have. Microkit's monitor has the next.
 const HIGHEST: u64 = 254;
@@ -22,10 +22,14 @@ const UNLIMITED: Budget = (1_000_000, 1_000_000);
 /// fifth while the ticker and the network take all theirs.
 const ROOM: u64 = 450;
 
+const STRETCH: u64 = 10;
+
 pub struct Schedule<'a> {
     /// The lowest priority of [`Band::Middle`].
     lowest: u64,
     attest_budget: Budget,
+    /// How much of [`ROOM`] the application leaves unused, if none of it runs below HYDRA.
+    spare: Option<u64>,
     /// The part of the domain schedule that HYDRA's domains run in, if the system has a schedule.
     pub partition: Option<&'a str>,
 }
@@ -42,10 +46,16 @@ impl Schedule<'_> {
         // The recovery domain runs only while attest waits for it, and the vault takes turns with
         // attest. So both get attest's budget.
         if [ATTEST, RECOVERY, VAULT].contains(&&*spec.name) {
-            Some(self.attest_budget)
-        } else {
-            spec.integrated.as_ref()?.budget
+            return Some(self.attest_budget);
         }
+        let (budget, period) = spec.integrated.as_ref()?.budget?;
+        // An update goes at the driver's pace. Where that delays none of the application, the driver
+        // and net get their time in longer stretches, and the driver gets what is spare too.
+        Some(match (&*spec.name, self.spare) {
+            (DRIVER, Some(spare)) => (STRETCH * (budget + spare * period / 1000), STRETCH * period),
+            (NET, Some(_)) => (STRETCH * budget, STRETCH * period),
+            _ => (budget, period),
+        })
     }
 }
 
@@ -72,6 +82,7 @@ impl<'a> Application<'a> {
         }
 
         let rivals = threads.iter().filter(|(_, element)| competes(*element, partition));
+        let used = rivals.clone().map(|(_, thread)| self.share(*thread)).sum::<Result<u64>>()?;
         let below = rivals.filter(|(priority, _)| Some(*priority) <= boundary);
         let below: Vec<_> = below.map(|(_, element)| element.name()).collect();
         let attest_budget =
@@ -84,7 +95,8 @@ impl<'a> Application<'a> {
                 format!("attest runs ahead of {names}, for at most {budget} µs in every {period}")
             }
         });
-        Ok(Schedule { lowest, attest_budget, partition })
+        let spare = below.is_empty().then(|| ROOM.saturating_sub(used));
+        Ok(Schedule { lowest, attest_budget, spare, partition })
     }
 
     /// Returns every domain and guest with its priority, the highest first.
@@ -159,16 +171,22 @@ impl<'a> Application<'a> {
         let mut used = 0;
         for (priority, thread) in threads.iter().filter(|(_, thread)| competes(*thread, partition))
         {
-            // Each copy, and their voter, has the domain's budget.
-            let (budget, period) = thread.budget()?;
-            let holders = 1 + self.copies_of(*thread).unwrap_or(0).min(3);
-            used += (budget * 1000).div_ceil(period.max(1)) * u64::from(holders);
-            // A passive domain runs on its callers' time, so its own budget limits nothing.
-            if used > ROOM || thread.is_set("passive") {
+            used += self.share(*thread)?;
+            if used > ROOM {
                 return Ok(Some(*priority));
             }
         }
         Ok(None)
+    }
+
+    /// Returns the thousandths of the core that a domain or a guest may use.
+    fn share(&self, thread: Element) -> Result<u64> {
+        let (budget, period) = thread.budget()?;
+        // Each copy, and their voter, has the domain's budget.
+        let holders = 1 + self.copies_of(thread).unwrap_or(0).min(3);
+        let own = (budget * 1000).div_ceil(period.max(1)) * u64::from(holders);
+        // A passive domain runs on its callers' time, so its own budget limits nothing.
+        Ok(if thread.is_set("passive") { 1000 } else { own })
     }
 
     fn attest_budget(&self, default: Budget) -> Result<Budget> {
