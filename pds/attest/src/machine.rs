@@ -59,6 +59,16 @@ impl Sel4 {
         let message = Message { label: call as u64, ..arguments };
         self.live_summary.map(|_| channels::INSPECTIONS.call(message))
     }
+
+    /// Has the recovery domain, if the image has one, handle a message. Returns the ring in which
+    /// that domain leaves any result.
+    #[inline(never)]
+    fn send_to_recovery(&self, message_type: u8, message: &[u8]) -> Option<DatagramRing<'static>> {
+        let ring = self.commands?;
+        ring.push(message_type.into(), message);
+        channels::ORDERS.call(Message::default());
+        Some(ring)
+    }
 }
 
 impl Port for Sel4 {
@@ -98,6 +108,7 @@ impl Machine for Sel4 {
         channels::LOCKS.call(Message::default()).value().unwrap_or_default()
     }
 
+    #[inline(never)]
     fn faults(&self, voter: u8) -> Option<Faults> {
         SharedFaults::of(voter, self.faults)?.read()
     }
@@ -115,6 +126,7 @@ impl Machine for Sel4 {
         zerocopy::transmute!(self.live_summary.map_or(0, |word| word.load(Ordering::Acquire) as u8))
     }
 
+    #[inline(never)]
     fn anomaly(&mut self, index: u8) -> Option<CommandResult> {
         let mut result = CommandResult::new_zeroed();
         let offsets = (0..).step_by(size_of::<Payload>());
@@ -127,17 +139,12 @@ impl Machine for Sel4 {
     }
 
     fn call_recovery(&mut self, command: &Command) -> Option<CommandResult> {
-        let ring = self.commands?;
-        ring.push(Command::TYPE.into(), command.as_bytes());
-        channels::ORDERS.call(Message::default());
+        let ring = self.send_to_recovery(Command::TYPE, command.as_bytes())?;
         CommandResult::read_from_bytes(ring.pop(&mut [0; _])?.1).ok()
     }
 
     fn pass_to_recovery(&mut self, piece: &Piece) {
-        if let Some(ring) = self.commands {
-            ring.push(Piece::TYPE.into(), piece.as_bytes());
-            channels::ORDERS.call(Message::default());
-        }
+        self.send_to_recovery(Piece::TYPE, piece.as_bytes());
     }
 
     fn queue_for_vault(&mut self, command: &Command) -> bool {

@@ -3,6 +3,7 @@
 
 use core::alloc::{GlobalAlloc, Layout};
 use core::cell::RefCell;
+use core::mem::MaybeUninit;
 use core::ptr::{self, NonNull};
 
 use critical_section::Mutex;
@@ -38,6 +39,27 @@ unsafe impl GlobalAlloc for Heap {
             self.0.borrow_ref_mut(cs).deallocate(NonNull::new_unchecked(block), layout.align());
         });
     }
+}
+
+/// Takes the place of the compiler's own, which needs over twice as many instructions. Every
+/// request's buffers are zeroed before and after their use.
+///
+/// # Safety
+/// As for C's `memset`. The writes are volatile, or the compiler would make them calls of this.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn memset(start: *mut u8, value: i32, length: usize) -> *mut u8 {
+    let word = u64::from_ne_bytes([value as u8; _]);
+    // SAFETY: The caller lends the bytes, and any bits are a valid `MaybeUninit`.
+    unsafe {
+        let bytes = core::slice::from_raw_parts_mut(start.cast::<MaybeUninit<u8>>(), length);
+        let (head, words, tail) = bytes.align_to_mut::<MaybeUninit<u64>>();
+        let (runs, words) = words.as_chunks_mut::<16>();
+        let fill = |to: &mut MaybeUninit<u64>| to.as_mut_ptr().write_volatile(word);
+        runs.iter_mut().for_each(|run| run.iter_mut().for_each(fill));
+        words.iter_mut().for_each(fill);
+        head.iter_mut().chain(tail).for_each(|to| to.as_mut_ptr().write_volatile(value as u8));
+    }
+    start
 }
 
 struct OneThread;

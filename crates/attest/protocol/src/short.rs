@@ -84,6 +84,7 @@ impl ShortResponse {
     }
 }
 
+#[inline(never)]
 fn is_blank(bytes: &[u8]) -> bool {
     bytes.iter().all(|byte| *byte == 0)
 }

@@ -14,7 +14,7 @@ use crate::montgomery::Modulus;
 /// A private key, with what its operation needs computed in advance.
 pub struct RsaSigner {
     pub key: PrivateKey,
-    /// `None` for a key with more than two primes, or with primes of different or unusual lengths.
+    /// `None` for a key with more than two primes, or of an unusual length.
     /// The `rsa` crate serves those, at a quarter of the speed.
     primes: Option<[Prime; 2]>,
 }
@@ -151,16 +151,16 @@ mod tests {
     #[test]
     fn any_key_signs_as_the_rsa_crate_does_and_no_spoilt_signature_gets_out() {
         let random = &mut Seeded(fastrand::Rng::with_seed(1));
-        for (sizes, e) in [([1024, 1024], 65_537_u32), ([1024, 1024], 3), ([1000, 1048], 65_537)] {
-            let key = loop {
-                let [p, q] = sizes.map(|bits| random_prime(random, Flavor::Any, bits));
-                match PrivateKey::from_p_q(p, q, e.into()) {
-                    Ok(key) if key.n().bit_width() == 2048 => break key,
-                    _ => {}
-                }
+        let two: &[u32] = &[1024, 1024];
+        for (sizes, e) in [(two, 65_537_u64), (two, 0x7fff_ffff), (&[683, 683, 683], 65_537)] {
+            let mut candidate = || {
+                let primes = sizes.iter().map(|bits| random_prime(random, Flavor::Any, *bits));
+                let key = PrivateKey::from_primes(primes.collect(), e.into()).ok();
+                key.filter(|key| key.n().bit_width() == 2048)
             };
+            let key = (0..20).find_map(|_| candidate()).unwrap();
             let mut signer = RsaSigner::new(key.clone());
-            assert_eq!(signer.primes.is_some(), sizes[0] == sizes[1]);
+            assert_eq!(signer.primes.is_some(), sizes == two);
             let mut padded = [0; 256];
             for length in [0, 1, 128, 255] {
                 random.0.fill(&mut padded[256 - length..]);
