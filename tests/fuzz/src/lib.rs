@@ -7,6 +7,7 @@ mod files;
 mod images;
 mod messages;
 mod rings;
+mod segments;
 mod token;
 mod vault;
 
@@ -22,10 +23,11 @@ pub struct Target {
 }
 
 /// The last three targets need seL4's SDK, and the programs that `make test` builds with it.
-pub const TARGETS: [Target; 11] = [
+pub const TARGETS: [Target; 12] = [
     Target { name: "requests", check: messages::requests, seeds: messages::request_seeds },
     Target { name: "replies", check: messages::replies, seeds: patch_seeds },
     Target { name: "rings", check: rings::check, seeds: rings::seeds },
+    Target { name: "segments", check: segments::check, seeds: segments::seeds },
     Target { name: "vault", check: vault::check, seeds: vault::seeds },
     Target { name: "token", check: token::check, seeds: token::seeds },
     Target { name: "records", check: files::records, seeds: files::record_seeds },

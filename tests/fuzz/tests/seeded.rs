@@ -52,6 +52,7 @@ targets! {
     requests 3000,
     replies 3000,
     rings 100_000,
+    segments 5000,
     vault 3000,
     token 3000,
     records 20_000,
