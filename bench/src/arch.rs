@@ -21,6 +21,8 @@ pub struct Limits {
     pub busy_core: f64,
     /// For 32 random bytes, AES-256-GCM of 8 KiB, and signatures by P-256 and by RSA-2048.
     pub vault: [Option<f64>; 4],
+    /// For the vault's check that its caller is clean.
+    pub clean_caller: f64,
     /// For a packet through two and three copies, as a multiple of one through the plain gateway.
     pub packets: [Option<f64>; 2],
     /// The names of OpenSSL's routines, in the order in which the `openssl` domain times them.
@@ -49,6 +51,7 @@ pub fn limits() -> Limits {
             stall: 50_000.0,
             busy_core: 9000.0,
             vault: [20_000.0, 60_000.0, 300_000.0, 10e6].map(Some),
+            clean_caller: 50_000.0,
             packets: [Some(2.8), Some(3.9)],
             openssl_routines: &["SHA-256", "AES-256-CBC", "GHASH", "Poly1305"],
             openssl_rsa_bits: &[2048, 3072, 4096],
@@ -69,6 +72,7 @@ pub fn limits() -> Limits {
             stall: 70_000.0,
             busy_core: 320_000.0,
             vault: [None; _],
+            clean_caller: 100_000.0,
             packets: [None; _],
             openssl_routines: &["SHA-256"],
             openssl_rsa_bits: &[],

@@ -18,6 +18,10 @@ use crate::table::Unit;
 /// The idler counts between these uptimes. By the first, every domain has set itself up.
 const COUNTED_NS: [u64; 2] = [3_000_000_000, 8_000_000_000];
 
+/// Attest's usual share of the core, in stretches that hold a whole attestation. Otherwise the check
+/// might push one past the budget, and the wait for the next period would count as its cost.
+const LONG_BUDGET: &str = "'budget = 20000' 'period = 100000'";
+
 const IDLER: &str = r#"<protection_domain name="idler" priority="2">
     <program_image path="idler.elf"/></protection_domain></system>"#;
 
@@ -57,7 +61,7 @@ fn run(programs: &Path, system: &Path, checks_live_state: bool) -> Result<Run> {
         "$CROSS"ld -L"$SDK/lib" -Tmicrokit.ld idler.o -lmicrokit -o idler.elf
         set -- --system echo.system --board {board} --search-path "$PROGRAMS"
         "$0" init "$@" --out written.toml
-        echo 'live-state = {checks_live_state}' | cat - written.toml > attest.toml
+        printf '%s\n' 'live-state = {checks_live_state}' {LONG_BUDGET} | cat - written.toml > attest.toml
         "$0" integrate "$@" --attest attest.toml --out v1
         "$0" provision --release v1 --out fleet --id a --ip {HYDRA_IP} && cp fleet/a/* v1 && cp -r fleet/_references ."#
     );

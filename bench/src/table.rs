@@ -70,7 +70,7 @@ impl Unit {
                 format!("{value:.3}").trim_end_matches('0').trim_end_matches('.').to_owned() + "%"
             }
             Self::Ratio => format!("{value:.2}"),
-            Self::Count if value.ceil() < 1000.0 => value.ceil().to_string(),
+            Self::Count if value.ceil() < 1000.0 => (value.ceil() as i64).to_string(),
             Self::Count => {
                 let value = value.ceil();
                 format!("{},{:03}", self.show((value / 1000.0).floor()), value % 1000.0)

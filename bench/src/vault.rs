@@ -109,13 +109,13 @@ pub fn measure(programs: &Path, Results { table, .. }: &mut Results) -> Result<(
         times.sort_by(f64::total_cmp);
         anyhow::Ok(times[times.len() / 2])
     };
-    let measure = "Vault: what the check of a clean caller adds to a P-256 signature, the median";
-    let added = median("clean")? / median("P-256")? - 1.0;
-    table.add(measure, 100.0 * added, Unit::Percent, Some(10.0));
+    let measure = "Vault: what the check of a clean caller adds, the median, instructions";
+    let added = median("clean")? - median("P-256")?;
+    table.add(measure, added, Unit::Count, Some(limits().clean_caller));
     let [plain, checked] =
         ["P-256", "clean"].map(|name| time(client, Request::sign(name, MESSAGE), 100));
     let measure = "The mean, with the requests that wait for the inspector to wake";
-    table.add(measure, 100.0 * (checked? / plain? - 1.0), Unit::Percent, None);
+    table.add(measure, checked? - plain?, Unit::Count, None);
 
     for (kind, keys, limits) in RSA {
         let mut making = 0.0;

@@ -25,6 +25,11 @@ const OPTIONAL: [Optional; 6] = [
 
 /// Runs all lints. Returns a line for each that could not run.
 pub fn run(board: &Board) -> Result<Vec<String>> {
+    Ok([for_host(board)?, for_devices(board)?].concat())
+}
+
+/// Runs the lints that compile nothing for a device, and so can run while domains are built.
+pub fn for_host(board: &Board) -> Result<Vec<String>> {
     let sh = board.shell()?;
     let mut skipped = Vec::new();
     cmd!(sh, "cargo fmt --all --check").run()?;
@@ -47,6 +52,13 @@ pub fn run(board: &Board) -> Result<Vec<String>> {
     let targets = ["--lib", "--bins", "--tests", "--examples"];
     clippy(&sh, &[&everything[..], &targets].concat()).run()?;
     rustdoc(&sh, &[&everything[..], &["--lib"]].concat())?;
+    Ok(skipped)
+}
+
+/// Lints the domains for each architecture.
+pub fn for_devices(board: &Board) -> Result<Vec<String>> {
+    let sh = board.shell()?;
+    let mut skipped = Vec::new();
     for arch in arch::ALL {
         match setup::need_rust_target(&sh, arch.rust_target) {
             Ok(()) => lint_domains(&board.shell()?, arch)?,

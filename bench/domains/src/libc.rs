@@ -85,3 +85,15 @@ macro_rules! succeeding {
 }
 
 succeeding!(pthread_mutex_init, pthread_mutex_lock, pthread_mutex_unlock, pthread_mutex_destroy);
+
+// GCC calls these two on RISC-V. Rust's own are built for soft floats, and so cannot be linked.
+
+#[unsafe(no_mangle)]
+extern "C" fn __bswapsi2(word: i32) -> i32 {
+    word.swap_bytes()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn __bswapdi2(word: i64) -> i64 {
+    word.swap_bytes()
+}

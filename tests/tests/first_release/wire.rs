@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hydra_manifest::Profile;
-use hydra_protocol::{Keys, Lock};
+use hydra_protocol::{Keys, Lock, Welcome};
 use hydra_verifier::{Algorithm, Device, Platform, Query, Selection, Session, Verdict};
 
 use crate::*;
@@ -34,7 +34,12 @@ fn the_old_verifier_gets_the_same_answers() {
     assert_eq!(recording.len(), 22);
     for Exchange { now_ns, sent, reply } in recording {
         let answer = device.handle(&sent, now_ns).unwrap();
-        assert_eq!(hex::encode(answer), hex::encode(reply), "at {now_ns}");
+        // A welcome has its features in a byte that was reserved, and that no old verifier reads.
+        let keys = Keys::new(&pump_key());
+        match keys.open::<Welcome>(&answer).zip(keys.open::<Welcome>(&reply)) {
+            Some((new, old)) => assert_eq!(Welcome { features: 0, ..*new }, *old, "at {now_ns}"),
+            None => assert_eq!(hex::encode(answer), hex::encode(reply), "at {now_ns}"),
+        }
     }
 }
 

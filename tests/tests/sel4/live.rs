@@ -58,7 +58,8 @@ fn the_fleet_and_signed_evidence_show_it() {
     assert_eq!(evidence(), "trusted");
     let fleet = device.enrol("valve-1", device.qemu.address());
     let hook = Hook::start(&fleet);
-    let watcher = fleet.start_watcher(&hook.arguments(&[])).unwrap();
+    let watcher =
+        fleet.start_watcher(&hook.arguments(&["--period", "1s", "--expiry", "5m"])).unwrap();
     let status = || fleet.json(&["device", "show", "valve-1"]).unwrap();
     wait_until(|| status()["verdict"] == "trusted");
 

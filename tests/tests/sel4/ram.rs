@@ -51,9 +51,12 @@ fn a_boot_writes_no_ram_but_what_the_release_counts_on() {
         let changed: Vec<_> = marks().filter(is_changed).collect();
         let missed: Vec<_> = changed.iter().filter(|at| !is_counted(at)).collect();
         assert!(missed.is_empty(), "{missed:x?} are outside {:x?}", release.ram());
-        let changed = changed.len();
-        // The release counts on all of the top 16 MiB, of which the kernel takes only a part.
-        let counted = marks().filter(|at| is_counted(at) && *at < end - (16 << 20)).count();
+        // The release counts on all of the top 16 MiB, of which the kernel takes only a part. Its
+        // estimate of the objects errs on the large side, and so may reach one block too far.
+        let last = release.ram().iter().rfind(|used| used.what.starts_with("the system's objects"));
+        let is_certain = |at: &u64| *at < end - (16 << 20) && !last.unwrap().place.contains(at);
+        let changed = changed.into_iter().filter(is_certain).count();
+        let counted = marks().filter(is_counted).filter(is_certain).count();
         println!("{changed} marks changed, and {counted} are counted on");
         assert!(changed > counted * 9 / 10, "{changed} marks changed, of {counted} counted on");
     }

@@ -29,6 +29,11 @@ impl Backoff {
         Self { longest: Duration::MAX, ..Self::default() }
     }
 
+    /// Returns a timer that always waits for the same time.
+    pub fn every(wait: Duration) -> Self {
+        Self { wait, longest: wait, ..Self::default() }
+    }
+
     /// Returns whether a try is due. If so, counts the try and schedules the next one.
     pub fn fire(&mut self, now: Duration) -> bool {
         if now < self.due {

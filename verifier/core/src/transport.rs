@@ -36,10 +36,19 @@ pub async fn greet(
     transport: &mut impl Transport,
     keys: &Keys,
 ) -> Result<Option<Authentic<Welcome>>, Error> {
+    greet_with(transport, keys, Backoff::unbounded()).await
+}
+
+/// Works like [`greet`], and repeats the hello as `backoff` says.
+pub async fn greet_with(
+    transport: &mut impl Transport,
+    keys: &Keys,
+    backoff: Backoff,
+) -> Result<Option<Authentic<Welcome>>, Error> {
     let hello = keys.seal(Hello::new(random_nonce()));
     let accept =
         |datagram: &[u8]| keys.open::<Welcome>(datagram).filter(|w| w.nonce == hello.nonce);
-    ask(transport, &hello.sealed().to_datagram(), Backoff::unbounded(), accept).await
+    ask(transport, &hello.sealed().to_datagram(), backoff, accept).await
 }
 
 /// Returns the id that a message shares with its answers, so that many devices can use one socket.

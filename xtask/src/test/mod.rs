@@ -158,14 +158,21 @@ impl Job<'_> {
         if cfg!(target_os = "linux") {
             rustix::process::nice(10)?;
         }
-        for arch in arch::ALL {
-            programs::build(arch, runs, |build| queue.note_build(build))?;
-        }
-        Ok(if self.has_lints { self.lint() } else { Ok(Vec::new()) })
+        thread::scope(|scope| {
+            // Linking a domain takes only one core, and the host's lints can use the other.
+            let host = self.has_lints.then(|| scope.spawn(|| lint::for_host(self.board)));
+            for arch in arch::ALL {
+                programs::build(arch, runs, |build| queue.note_build(build))?;
+            }
+            let Some(host) = host else { return Ok(Ok(Vec::new())) };
+            let rest = self.lint_devices_and_run_examples();
+            let host = host.join().unwrap_or_else(|_| Err(anyhow!("a lint has panicked")));
+            Ok(host.and_then(|skipped| Ok([skipped, rest?].concat())))
+        })
     }
 
-    fn lint(&self) -> Lints {
-        let skipped = lint::run(self.board)?;
+    fn lint_devices_and_run_examples(&self) -> Lints {
+        let skipped = lint::for_devices(self.board)?;
         println!("Running the examples in the crates' documentation");
         let sh = self.board.shell()?;
         let examples = cargo(&sh, "test").args([

@@ -17,7 +17,7 @@ use serde_json::Value;
 /// Each change to `examples/pump`, and the shell command that makes it.
 const CHANGES: [(&str, &str); 4] = [
     ("one constant", "sed -i 's/max_flow = 400/max_flow = 350/' pump.c"),
-    ("one more line of code", "sed -i 's/^    dosed +=/if (rate < 3) rate = 0; &/' pump.c"),
+    ("one more line of code", "sed -i '/^    dosed +=/i rate &= ~1u;' pump.c"),
     (
         "64 KiB of new data",
         r#"head -c 65536 noise >data
@@ -97,8 +97,7 @@ fn pump(mut project: Project) -> Result<Vec<String>> {
     {
         std::fs::write(project.update_rig.path("data"), noise(NEW_BYTES, project.version))?;
         project.shell("make -B")?;
-        let seconds = project.update(&qemu, &format!("pump: 1 MiB of new data, {link}"), loss)?;
-        let rate = (NEW_BYTES >> 10) as f64 / seconds;
+        let rate = project.update(&qemu, &format!("pump: 1 MiB of new data, {link}"), loss)?;
         rates.push(format!("{rate:.0} KiB/s {link}"));
         project.missed.extend((rate < LEAST_RATE).then(|| format!("the rate {link}")));
     }
@@ -145,7 +144,8 @@ impl Project {
     }
 
     /// Publishes what the folder now holds, updates the device over a link that loses `loss` in a
-    /// hundred datagrams, and prints a row. Returns the seconds until the image was on the card.
+    /// hundred datagrams, and prints a row. Returns the KiB of new bytes that reached the card in a
+    /// second, where the new bytes are as many as the better peer's patch has.
     fn update(&mut self, qemu: &Qemu, name: &str, loss: u8) -> Result<f64> {
         let old = format!("v{}/release.itb", self.version);
         let folder = self.publish()?;
@@ -180,6 +180,6 @@ impl Project {
         let limit = limit.map(|limit| limit.to_string()).unwrap_or_default();
         let sizes = format!("{image_kib} | {moved} | {bsdiff} | {zstd} | {limit}");
         println!("| {name} | {sizes} | {transfer:.1} | {all:.1} |");
-        Ok(transfer)
+        Ok(bsdiff.min(zstd) as f64 / 1024.0 / transfer)
     }
 }

@@ -12,9 +12,10 @@ use super::meter::Meter;
 use super::operation::{Expected, Progress, Timeouts};
 use super::outcome::{Effect, Outcome, PriorState};
 use super::stop::Stop;
+use crate::backoff::Backoff;
 use crate::policy::Settings;
-use crate::transport::pause;
-use crate::{Attestation, Diagnosis, Error, Transport, Verdict, explain, greet};
+use crate::transport::{greet_with, pause};
+use crate::{Attestation, Diagnosis, Error, Transport, Verdict, explain};
 
 /// A measurement of all memory may take this many times [`Timeouts::silence`].
 const MEASUREMENT_TIMEOUTS: u32 = 10;
@@ -144,11 +145,16 @@ impl<'a, T: Transport> OperationRun<'a, T> {
         limit: Duration,
     ) -> Step<Authentic<Welcome>> {
         let until = self.transport.elapsed().saturating_add(limit);
+        let mut is_booting = false;
         while let Some(left) =
             until.checked_sub(self.transport.elapsed()).filter(|left| !left.is_zero())
         {
             // A greeting's retries become ever rarer, so a long wait uses several greetings.
-            let greeting = greet(self.transport.within(left.min(POLL * 8)), self.keys).await?;
+            // A boot may take a minute, and quick retries would then cost more than a small patch.
+            let backoff = if is_booting { Backoff::every(POLL * 4) } else { Backoff::unbounded() };
+            let transport = self.transport.within(left.min(POLL * 8));
+            let greeting = greet_with(transport, self.keys, backoff).await?;
+            is_booting = old.is_some() && greeting.is_none();
             let Some(welcome) = greeting else { continue };
             self.welcome = Some(welcome);
             if welcome.platform != self.platform as u8 {

@@ -22,6 +22,8 @@ const UNLIMITED: Budget = (1_000_000, 1_000_000);
 /// fifth while the ticker and the network take all theirs.
 const ROOM: u64 = 450;
 
+/// How many of their usual periods the driver and net may take their time for at once, if none of
+/// the application runs below them.
 const STRETCH: u64 = 10;
 
 pub struct Schedule<'a> {
