@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use hydra_builder::Program;
 use hydra_files::Reference;
 use hydra_rig::gateway::{Gateway, Options, Paused};
@@ -16,7 +16,11 @@ const BATCH: u64 = 1000;
 
 const BATCHES: u64 = 20;
 
-/// A shell command that gives the caller a budget that it never uses up, and lets the pacer run
+/// A batch is left out if one of its calls takes this long. Its caller has then waited 10 ms for
+/// more budget, which is no cost of the call.
+const BUDGET_WAIT_NS: u64 = 9_000_000;
+
+/// A shell command that gives the caller a budget that it seldom uses up, and lets the pacer run
 /// only once a minute.
 const UNHINDERED: &str = r#"sed -i 's/budget="200" period="1000"/budget="40000" period="50000"/;
     s/budget="100" period="1000"/budget="100" period="60000000"/' tested.system"#;
@@ -69,16 +73,18 @@ fn time(gateway: &Gateway, disturb: impl Fn(&mut Paused) -> Result<()>) -> Resul
     let times = caller.symbol("times")?.start;
     let breakpoint = caller.symbol("between_batches")?.start;
     let mut paused = running.pause()?;
-    let mut total = 0;
-    let mut longest = 0;
+    let mut batches = Vec::new();
     paused.flip("inside", times)?;
     paused.run_to("inside", breakpoint)?;
     for _ in 0..BATCHES {
         disturb(&mut paused)?;
         paused.run_to("inside", breakpoint)?;
-        total += paused.word("inside", times + 8)?;
-        longest = paused.word("inside", times + 16)?.max(longest);
+        let total = paused.word("inside", times + 8)? * MACHINE.ns_per_count;
+        let longest = paused.word("inside", times + 16)? * MACHINE.ns_per_count;
+        batches.extend((longest < BUDGET_WAIT_NS).then_some((total, longest)));
     }
-    let mean = (total * MACHINE.ns_per_count) as f64 / (BATCHES * BATCH) as f64;
-    Ok((mean, (longest * MACHINE.ns_per_count) as f64))
+    let longest =
+        batches.iter().map(|(_, longest)| *longest).max().context("every batch waited")?;
+    let total: u64 = batches.iter().map(|(total, _)| total).sum();
+    Ok((total as f64 / (batches.len() as u64 * BATCH) as f64, longest as f64))
 }
